@@ -1,0 +1,12 @@
+from .adapters.agent import define_agent as define_agent
+from .adapters.agent import define_sandbox_agent as define_sandbox_agent
+from .adapters.context import AgentContext as AgentContext
+from .authoring.context import EvalContext as EvalContext
+from .authoring.definitions import define_config as define_config
+from .authoring.definitions import define_eval as define_eval
+from .authoring.definitions import define_experiment as define_experiment
+from .model.errors import AgentError as AgentError
+from .model.turn import Answer as Answer
+from .model.turn import Turn as Turn
+from .model.turn import TurnInput as TurnInput
+from .model.usage import Usage as Usage

@@ -1,0 +1,3 @@
+from evalyard.cli.app import main
+
+main()

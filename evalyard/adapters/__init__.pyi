@@ -1,0 +1,1 @@
+from .chat import chat_agent as chat_agent

@@ -1,0 +1,112 @@
+"""What an adapter is given besides the input."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from evalyard.model.turn import Turn
+
+if TYPE_CHECKING:
+    import httpx
+
+    from evalyard.adapters.tracing.telemetry import Telemetry
+    from evalyard.sandboxes.sandbox import Sandbox
+
+
+class Signal:
+    """Cooperative cancellation, set by a timeout, an interrupt or early exit."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self._event = asyncio.Event()
+
+    @property
+    def cancelled(self) -> bool:
+        return self.reason is not None
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+    def cancel(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self._event.set()
+
+
+class History:
+    """Messages kept by the client."""
+
+    def __init__(self) -> None:
+        self._messages: list[Any] = []
+
+    def get(self) -> list[Any]:
+        return list(self._messages)
+
+    def commit(self, messages: Iterable[Any]) -> None:
+        """Replaces the history."""
+        self._messages = list(messages)
+
+
+class AgentSession:
+    """An adapter's memory of one line of conversation."""
+
+    def __init__(self) -> None:
+        self.id: str | None = None
+        self.state: dict[Any, Any] = {}
+        self._history = History()
+        self._held: Any = None
+
+    def capture(self, id: str | None) -> None:
+        """Keeps the server's id for this conversation. The first non-empty one sticks."""
+        self.id = self.id or id or None
+
+    def history(self) -> History:
+        return self._history
+
+    def hold(self, state: Any) -> None:
+        """Keeps the state of a paused turn."""
+        self._held = state
+
+    def take(self) -> Any:
+        """Empties the slot that `hold` fills; `None` when it is empty."""
+        held, self._held = self._held, None
+        return held
+
+
+@dataclass(kw_only=True, eq=False)
+class AgentContext:
+    """One session's view of its attempt. `None` for a setting means the agent's own default."""
+
+    eval_id: str
+    attempt: int = 0
+    model: str | None = None
+    reasoning_effort: str | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    signal: Signal = field(default_factory=Signal)
+    log: Callable[[str], None] = lambda message: None
+    sandbox: "Sandbox" = None  # type: ignore[assignment]
+    """`None` for a remote agent. It is typed for sandbox agents, which always have one."""
+    telemetry: "Telemetry | None" = None
+    session: AgentSession = field(default_factory=AgentSession)
+    _http: "httpx.AsyncClient | None" = field(default=None, init=False, repr=False)
+    _kept: Turn | None = field(default=None, init=False, repr=False)
+
+    @property
+    def http(self) -> "httpx.AsyncClient":
+        """A client with pooled connections, whose cookies and headers are this session's."""
+        if self._http is None:
+            from evalyard.adapters.http import session_client
+
+            self._http = session_client()
+        return self._http
+
+    def keep(self, turn: Turn) -> None:
+        """Hands over what has happened so far, to be stored if this send never returns."""
+        self._kept = turn
+
+    def take_kept(self) -> Turn | None:
+        kept, self._kept = self._kept, None
+        return kept
+
+    def for_new_session(self) -> "AgentContext":
+        return replace(self, session=AgentSession())

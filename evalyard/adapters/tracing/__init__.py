@@ -1,0 +1,1 @@
+"""OTLP traces from agents, for the waterfall."""

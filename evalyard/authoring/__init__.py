@@ -1,0 +1,1 @@
+"""What an eval's author touches: the definitions, `t` and its sessions."""

@@ -1,0 +1,159 @@
+"""`define_eval`, `define_experiment` and `define_config`."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, overload
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    StrictBool,
+    StrictStr,
+)
+
+from evalyard.adapters.agent import Agent
+from evalyard.model.base import Given
+from evalyard.model.checking import build, checked
+from evalyard.model.errors import UsageError
+from evalyard.model.settings import JudgeSettings, TelemetrySettings
+from evalyard.model.usage import Price
+
+Test = Callable[..., Awaitable[Any]]
+Count = Annotated[int, Field(strict=True, ge=1)]
+Amount = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+_CALLBACKS = ("on_run_start", "on_eval_complete", "on_run_complete")
+
+
+def _an_agent(value: Any) -> Any:
+    if not isinstance(value, Agent):
+        raise ValueError("Decorate it with @define_agent, or call a factory such as chat_agent()")
+    return value
+
+
+def _a_backend(value: Any) -> Any:
+    if value is not None and (isinstance(value, type) or not hasattr(value, "open")):
+        raise ValueError("Give a sandbox backend, such as local_sandbox() with its brackets")
+    return value
+
+
+def _a_reporter(value: Any) -> Any:
+    if isinstance(value, type) or not any(hasattr(value, name) for name in _CALLBACKS):
+        raise ValueError(f"A reporter is an object with one of {', '.join(_CALLBACKS)}")
+    return value
+
+
+def _as_rows(value: Any) -> Any:
+    if isinstance(value, str | bytes | Path | Mapping) or not isinstance(value, Iterable | None):
+        raise ValueError('Give an iterable of rows, such as load_rows("data/cases.csv")')
+    return value if isinstance(value, list | None) else list(value)
+
+
+def _an_async_test(value: Any) -> Any:
+    if not inspect.iscoroutinefunction(value):
+        raise ValueError("Write it as `async def test(t)`")
+    return value
+
+
+SandboxBackend = Annotated[Any, AfterValidator(_a_backend)]
+Reporters = Sequence[Annotated[Any, AfterValidator(_a_reporter)]]
+
+
+class Eval(Given):
+    """What is tested. It never names an agent or a model."""
+
+    test: Annotated[Test, BeforeValidator(_an_async_test)]
+    description: StrictStr | None = None
+    tags: tuple[StrictStr, ...] = ()
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    rows: Annotated[Any, BeforeValidator(_as_rows)] = None
+    key: StrictStr | Callable[[Any], Any] | None = None
+    judge: JudgeSettings | None = None
+    timeout: Amount | None = None
+    reporters: Reporters = ()
+    setup: Callable[[Any], Any] | None = None
+    diff_ignore: tuple[StrictStr, ...] | None = None
+    solution: Annotated[Agent, BeforeValidator(_an_agent)] | Callable[..., Any] | None = None
+    sandbox: SandboxBackend = None
+    """This eval's own sandbox, which wins over the experiment's."""
+
+
+class Experiment(Given):
+    """How evals are run: one agent, one model, one set of flags, a repeat count."""
+
+    agent: Annotated[Agent, BeforeValidator(_an_agent)]
+    description: StrictStr | None = None
+    model: StrictStr | None = None
+    reasoning_effort: StrictStr | None = None
+    flags: dict[str, JsonValue] = Field(default_factory=dict)
+    evals: Sequence[StrictStr] | Callable[[str], bool] | None = None
+    runs: Count = 1
+    early_exit: StrictBool = False
+    min_pass_rate: Annotated[Amount, Field(le=1)] = 1.0
+    timeout: Amount | None = None
+    sandbox: SandboxBackend = None
+    max_concurrency: Count | None = None
+    limits: dict[str, Count] = Field(default_factory=dict)
+    budget: Amount | None = None
+    schedule: Any = None
+    confirm: StrictBool = False
+
+
+class Config(Given):
+    """A project's defaults."""
+
+    name: StrictStr | dict[str, StrictStr] | None = None
+    sandbox: SandboxBackend = None
+    timeout: Amount | None = None
+    max_concurrency: Count | None = None
+    limits: dict[str, Count] = Field(default_factory=dict)
+    reporters: Reporters = ()
+    workspace: str | Path | None = None
+    judge: JudgeSettings | None = None
+    telemetry: TelemetrySettings | None = None
+    pricing: dict[str, Price] = Field(default_factory=dict)
+    deployment_prefix: StrictStr = ""
+    store: str | Path = ".evalyard"
+
+
+define_experiment = checked(Experiment, "define_experiment")
+define_config = checked(Config, "define_config")
+
+
+@overload
+def define_eval(test: Test, /) -> Eval: ...
+@overload
+def define_eval(
+    *,
+    description: str | None = None,
+    tags: Iterable[str] = (),
+    metadata: Mapping[str, Any] = ...,
+    rows: Iterable[Any] | None = None,
+    key: str | Callable[[Any], Any] | None = None,
+    judge: Mapping[str, Any] | None = None,
+    timeout: float | None = None,
+    reporters: Sequence[Any] = (),
+    setup: Callable[[Any], Any] | None = None,
+    diff_ignore: Iterable[str] | None = None,
+    solution: Agent | Callable[..., Any] | None = None,
+    sandbox: Any = None,
+) -> Callable[[Test], Eval]: ...
+def define_eval(test: Test | None = None, /, **fields: Any) -> Any:
+    """Makes an eval from `async def test(t)`, or from `test(t, row)` when it has `rows`."""
+    if test is None:
+        return lambda test: define_eval(test, **fields)
+    defined = build(
+        Eval, "define_eval", {"description": inspect.getdoc(test), **fields, "test": test}
+    )
+    if defined.key is not None and defined.rows is None:
+        raise UsageError("define_eval: key= names each row's id, so it needs rows= too.")
+    arguments = ("t",) if defined.rows is None else ("t", "row")
+    try:
+        inspect.signature(test).bind(*arguments)
+    except TypeError:
+        wanted = f"async def {test.__name__}({', '.join(arguments)})"
+        having = "without" if defined.rows is None else "with"
+        raise UsageError(f"define_eval: an eval {having} rows= is `{wanted}`.") from None
+    return defined

@@ -1,0 +1,70 @@
+"""The `evalyard` command. A command's module is imported only when it is used."""
+
+import os
+import sys
+from contextlib import suppress
+
+from cyclopts import App, CycloptsError, Parameter
+
+from evalyard.model.errors import StoreError, UsageError
+
+COMMANDS = {
+    "init": "Write a small project that runs at once.",
+    "list": "List evals and experiments.",
+    "run": "Run experiments.",
+    "check": "Test the evals themselves: find vacuous and unsolvable ones.",
+    "show": "Print a run, or an eval's attempts.",
+    "report": "Print a run's pass rates, intervals and costs.",
+    "compare": "Say whether B is worse than A, or whether it is noise.",
+    "accept": "Take an eval's present behaviour as the new normal.",
+    "rescore": "Run today's assertions against a run's recorded turns.",
+    "sql": "Query the store with DuckDB.",
+    "export": "Write a run's transcripts as ATIF or JSON Lines.",
+    "view": "Browse the store.",
+    "serve": "Serve experiments as Prefect deployments, on their schedules.",
+    "server": "Manage Evalyard's own Prefect server.",
+    "sandbox": "List or remove leftover sandboxes.",
+}
+
+app = App(
+    name="evalyard",
+    help="Evaluate AI agents.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for position, (name, summary) in enumerate(COMMANDS.items()):
+    app.command(f"evalyard.cli.{name}:command", name=name, help=summary, sort_key=position)
+
+
+def main() -> None:
+    """Runs a command and exits with what it returns."""
+    code = _run()
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    if "prefect" in sys.modules:
+        # Everything is stored by now. An ordinary exit would wait for a user's stuck thread, and
+        # for minutes on Prefect's queues when its server has gone.
+        os._exit(code)
+    sys.exit(code)
+
+
+def _run() -> int:
+    try:
+        return int(app(exit_on_error=False, print_error=False) or 0)
+    except (UsageError, CycloptsError) as error:
+        return _complain(error, 2)
+    except StoreError as error:
+        return _complain(error, 1)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _complain(error: Exception, code: int) -> int:
+    from evalyard.runtime.terminal import printable
+
+    print(f"error: {printable(str(error))}", file=sys.stderr)
+    return code

@@ -1,0 +1,1 @@
+from .rows import load_rows as load_rows

@@ -1,0 +1,1 @@
+"""The experiment flow, and the Prefect server and deployments around it."""

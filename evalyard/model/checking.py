@@ -1,0 +1,60 @@
+"""Turns a user's keywords into a model, or into an error that guesses what they meant."""
+
+import reprlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from evalyard.model.errors import UsageError, did_you_mean
+
+P = ParamSpec("P")
+M = TypeVar("M", bound=BaseModel)
+
+
+def build(model: type[M], caller: str, fields: Mapping[str, Any]) -> M:
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        raise UsageError(f"{caller}: {explain(error, model)}") from None
+
+
+def checked(model: Callable[P, M], caller: str) -> Callable[P, M]:
+    """A function named `caller` that takes the model's fields as keywords."""
+
+    def define(*args: P.args, **fields: P.kwargs) -> M:
+        if args:
+            raise UsageError(f"{caller} takes only keywords, such as {caller}(name=value).")
+        assert isinstance(model, type)
+        return build(model, caller, fields)
+
+    define.__name__ = define.__qualname__ = caller
+    define.__doc__ = model.__doc__
+    return define
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
+    """The first problem as a sentence. An unknown field comes first: it is often the cause."""
+    problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    # Pydantic names the branches of a union in the path too, as in `list[str]`.
+    parts = [str(part) for part in problem["loc"] if "[" not in str(part)]
+    field = ".".join(parts)
+    if problem["type"] == "extra_forbidden":
+        known = model.model_fields if len(parts) == 1 else _field_names(model, set())
+        return f"unknown field {field!r}.{did_you_mean(parts[-1], known)}"
+    if problem["type"] == "missing":
+        return f"the field {field!r} is required."
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{field or 'the value'} is {reprlib.repr(problem['input'])}. {message}."
+
+
+def _field_names(annotation: Any, seen: set[Any]) -> Iterator[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        if annotation not in seen:
+            seen.add(annotation)
+            for name, field in annotation.model_fields.items():
+                yield name
+                yield from _field_names(field.annotation, seen)
+    else:
+        for argument in get_args(annotation):
+            yield from _field_names(argument, seen)

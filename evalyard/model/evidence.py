@@ -1,0 +1,86 @@
+"""What an attempt leaves behind: turns, calls, changed files, spans and assertion results."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from evalyard.model.base import Stored
+from evalyard.model.events import Loc
+from evalyard.model.turn import Turn, TurnInput
+from evalyard.model.usage import Usage
+
+CallStatus = Literal["completed", "failed", "rejected", "pending"]
+Severity = Literal["gate", "soft"]
+AssertionStatus = Literal["passed", "failed", "unavailable"]
+SpanKind = Literal["model", "tool", "agent", "turn", "other"]
+
+
+class TurnRecord(Stored):
+    """One send. `index` counts from 0 through the attempt; session 0 is the main one."""
+
+    index: int
+    session: int
+    input: TurnInput
+    turn: Turn
+    loc: Loc | None = None
+    started_at: datetime
+    duration_s: float
+    cost_usd: float | None = None
+
+
+class ToolCall(Stored):
+    """A call paired with its result. `turn` is the index of the turn that made it."""
+
+    call_id: str
+    name: str
+    tool: str | None = None
+    input: Any = None
+    output: Any = None
+    status: CallStatus
+    session: int = 0
+    turn: int = 0
+
+
+class FileChange(Stored):
+    """One path of the diff. `patch` is `None` for a binary file or one over 1 MiB."""
+
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    patch: str | None = None
+
+
+class Span(Stored):
+    """Times are epoch seconds. `call_id` links the span to a tool call."""
+
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None = None
+    name: str
+    start: float
+    end: float
+    status: Literal["ok", "error", "unset"] = "unset"
+    kind: SpanKind = "other"
+    attributes: dict[str, Any] = Field(default_factory=dict)
+    turn: int | None = None
+    call_id: str | None = None
+
+
+class AssertionResult(Stored):
+    """`source` is the text of the line at `loc`. A judge fills the last three fields."""
+
+    name: str
+    severity: Severity
+    threshold: float | None = None
+    score: float | None = None
+    status: AssertionStatus
+    optional: bool = False
+    unverified: bool = False
+    detail: str = ""
+    evidence: str = ""
+    group_path: tuple[str, ...] = ()
+    loc: Loc | None = None
+    source: str = ""
+    rationale: str | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None

@@ -1,0 +1,62 @@
+"""One experiment's part in a run."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from evalyard.model.base import Stored
+
+RunStatus = Literal["running", "completed", "interrupted", "halted", "budget", "killed"]
+
+
+class RunSettings(Stored):
+    """An experiment's settings, resolved."""
+
+    agent: str
+    revision: str | None = None
+    description: str | None = None
+    model: str | None = None
+    reasoning_effort: str | None = None
+    flags: dict[str, Any] = Field(default_factory=dict)
+    sandbox: str | None = None
+    runs: int = 1
+    early_exit: bool = False
+    min_pass_rate: float = 1.0
+    timeout: float = 600
+    max_concurrency: int = 16
+    limits: dict[str, int] = Field(default_factory=dict)
+    budget: float | None = None
+    strict: bool = False
+    confirm: bool = False
+
+
+class Findings(Stored):
+    """What `--confirm` established. The failures of `excused` evals do not fail the run."""
+
+    regressed: tuple[str, ...] = ()
+    excused: tuple[str, ...] = ()
+    suite_dropped: bool = False
+
+
+class RunRecord(Stored):
+    """A row of `runs`. Run ids sort by starting time."""
+
+    run_id: str
+    experiment: str
+    status: RunStatus = "running"
+    stop_message: str | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+    git_commit: str | None = None
+    flow_run_id: str | None = None
+    flow_run_url: str | None = None
+    settings: RunSettings
+    eval_ids: tuple[str, ...]
+    """The evals that it set out to run, in discovery order."""
+    filtered: bool = False
+    """The command left out some of the experiment's evals."""
+    reused: int = 0
+    """How many evals came from the cache."""
+    rescored_from: str | None = None
+    findings: Findings | None = None

@@ -1,0 +1,60 @@
+"""Tokens and money. An unknown number is `None`, never 0."""
+
+from collections.abc import Iterable
+from typing import Annotated, TypeVar
+
+from pydantic import Field, NonNegativeInt
+
+from evalyard.model.base import Given
+
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Number = TypeVar("Number", int, float)
+
+
+class Usage(Given):
+    """Disjoint token buckets: `input_tokens` excludes cached ones, and output includes reasoning.
+
+    `cost_usd` is what was billed, never an estimate. `model` is the one that answered, and
+    `per_request` splits the total, because long-context prices depend on one request's size.
+    """
+
+    input_tokens: NonNegativeInt | None = None
+    output_tokens: NonNegativeInt | None = None
+    cache_read_tokens: NonNegativeInt | None = None
+    cache_write_tokens: NonNegativeInt | None = None
+    requests: NonNegativeInt | None = None
+    cost_usd: Dollars | None = None
+    model: str | None = None
+    per_request: tuple["Usage", ...] = ()
+
+
+class Price(Given):
+    """US dollars per million tokens. A missing cache price falls back to the input price."""
+
+    input_per_mtok: Dollars
+    output_per_mtok: Dollars
+    cache_read_per_mtok: Dollars | None = None
+    cache_write_per_mtok: Dollars | None = None
+
+
+def sum_known(values: Iterable[Number | None]) -> Number | None:
+    """The sum of the values that are known, or `None` when none is."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def total_usage(usages: Iterable[Usage | None]) -> Usage:
+    """Sums each bucket. The billed cost is known only when every part has one."""
+    parts = [usage for usage in usages if usage is not None]
+    if len(parts) == 1:
+        return parts[0]
+    billed = [part.cost_usd for part in parts]
+    return Usage(
+        input_tokens=sum_known(part.input_tokens for part in parts),
+        output_tokens=sum_known(part.output_tokens for part in parts),
+        cache_read_tokens=sum_known(part.cache_read_tokens for part in parts),
+        cache_write_tokens=sum_known(part.cache_write_tokens for part in parts),
+        requests=sum_known(part.requests for part in parts),
+        cost_usd=None if None in billed else sum_known(billed),
+        per_request=tuple(one for part in parts for one in part.per_request or (part,)),
+    )

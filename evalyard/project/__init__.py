@@ -1,0 +1,1 @@
+"""A user's folder, discovered and resolved once into a plan."""

@@ -1,0 +1,1 @@
+from .reader import open_results as open_results

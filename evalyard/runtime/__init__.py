@@ -1,0 +1,1 @@
+"""What code that users call must know about this process without being told."""

@@ -1,0 +1,47 @@
+"""Which project files a piece of user code depends on."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_seen: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
+
+
+def register(path: str | Path) -> None:
+    """Notes a file or folder as an input of the import or attempt in progress."""
+    if (seen := _seen.get()) is not None:
+        seen.add(os.path.abspath(path))
+
+
+@contextmanager
+def tracking() -> Iterator[set[str]]:
+    """Collects the absolute paths registered inside the block, its tasks and its threads."""
+    seen: set[str] = set()
+    token = _seen.set(seen)
+    try:
+        yield seen
+    finally:
+        _seen.reset(token)
+
+
+@cache
+def watch_reads() -> None:
+    """From now on, registers whatever Python reads or lists, so that no fixture is missed."""
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event == "open":
+        wanted = args[2] & os.O_ACCMODE == os.O_RDONLY
+    elif event in ("os.scandir", "os.listdir"):
+        # The import system lists every folder on `sys.path`, which makes none of them an input.
+        wanted = "importlib" not in sys._getframe(1).f_code.co_filename
+    else:
+        return
+    if wanted and isinstance(args[0], str | os.PathLike):
+        register(os.fsdecode(args[0]))

@@ -1,0 +1,28 @@
+"""The folders that this process works in."""
+
+import os
+from pathlib import Path
+
+_root: Path | None = None
+
+
+def project_root() -> Path:
+    """The loaded project's root, or the working directory when none is loaded."""
+    return _root or Path.cwd()
+
+
+def set_project_root(root: Path | None) -> None:
+    global _root
+    _root = root
+
+
+def project_relative(path: str | Path) -> str:
+    """The path below the project root; one outside it stays absolute."""
+    return str(path).removeprefix(f"{project_root()}{os.sep}")
+
+
+def evalyard_home() -> Path:
+    """What is kept for this user across projects: the Prefect server, installed programs."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("EVALYARD_HOME") or user_cache_path("evalyard")).absolute()

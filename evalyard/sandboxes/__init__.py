@@ -1,0 +1,5 @@
+"""Where sandbox agents work: the backends, and the interface built on them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+from .local import local_sandbox as local_sandbox

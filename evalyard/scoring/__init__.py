@@ -1,0 +1,1 @@
+"""From evidence to assertion results, costs and an outcome."""

@@ -1,0 +1,1 @@
+"""One attempt: its phases as plain coroutines, and the Prefect task around them."""

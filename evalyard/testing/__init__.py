@@ -1,0 +1,5 @@
+"""Stand-ins and suites for testing evals, agents and sandbox backends offline."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,62 @@
+"""Fixtures that every test may use."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import EVALYARD, Project
+
+settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Gives the session and its workers one home, and so one Prefect server, of their own."""
+    if hasattr(config, "workerinput"):
+        return
+    for name in list(os.environ):
+        if name.startswith(("PREFECT_", "OPENAI_", "ANTHROPIC_")) or name == "CI":
+            del os.environ[name]
+    home = os.environ.get("EVALYARD_TEST_HOME")
+    if home is None:
+        home = tempfile.mkdtemp(prefix="evalyard-test-")
+        os.chmod(home, 0o755)
+        config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+        config.add_cleanup(lambda: _stop_server(Path(home)))
+    os.environ.update(EVALYARD_HOME=home, PREFECT_HOME=f"{home}/profile", DO_NOT_TRACK="1")
+
+
+def _stop_server(home):
+    if (home / "server").exists():
+        subprocess.run([EVALYARD, "server", "stop"], capture_output=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where every tool has been installed, a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("EVALYARD_TEST_NO_SKIPS"):
+        reason = str(report.longrepr)
+        if "EVALYARD_TEST_DATA" not in reason:
+            report.outcome, report.longrepr = "failed", f"skipped for want of a tool: {reason}"
+    return report
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty project folder, in which the real command can be run."""
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets with known answers."""
+    folder = os.environ.get("EVALYARD_TEST_DATA")
+    if not folder:
+        pytest.skip("EVALYARD_TEST_DATA does not name the folder of public data")
+    return Path(folder)
