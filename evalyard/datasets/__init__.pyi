@@ -1,1 +1,4 @@
+from .files import load_text as load_text
+from .json_files import load_json as load_json
 from .rows import load_rows as load_rows
+from .yaml_files import load_yaml as load_yaml

@@ -1,0 +1,118 @@
+"""`load_rows`: a dataset in any supported format."""
+
+import re
+import reprlib
+from collections.abc import Iterable
+from numbers import Number
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, overload
+
+from pydantic import BaseModel, ValidationError
+
+from evalyard.datasets.files import BadData, StrPath, read_text, reading
+from evalyard.datasets.json_files import parse_json, parse_json_lines
+from evalyard.datasets.tables import parse_table
+from evalyard.model.checking import explain
+from evalyard.model.errors import UsageError
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
+_THOUSANDS_OR_DECIMAL = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
+
+
+class Rows(list[T]):
+    """A dataset's rows, and the absolute `path` of their file."""
+
+    def __init__(self, rows: Iterable[T], path: Path) -> None:
+        super().__init__(rows)
+        self.path = path
+
+
+class _Parsed(NamedTuple):
+    rows: Iterable[tuple[int | None, Any]]
+    """Each row with its line, in the formats that have lines."""
+    delimiter: str | None = None
+
+
+@overload
+def load_rows(path: StrPath, model: None = None) -> Rows[dict[str, Any]]: ...
+@overload
+def load_rows(path: StrPath, model: type[M]) -> Rows[M]: ...
+def load_rows(path: StrPath, model: type[BaseModel] | None = None) -> Rows[Any]:
+    """Reads CSV, TSV, JSON, JSON Lines, YAML or Parquet, as dicts or as instances of `model`.
+
+    The path starts at the project root. A CSV's cells stay text unless the model types them.
+    """
+    if model is not None and not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise UsageError(f"load_rows: model is {model!r}. Give a subclass of pydantic.BaseModel.")
+    with reading(path) as file:
+        parsed = _parse(file)
+        rows: Rows[Any] = Rows((), file)
+        for number, (line, row) in enumerate(parsed.rows, 1):
+            if not isinstance(row, dict):
+                shown = reprlib.repr(row)
+                raise BadData(f"row {number} is {shown}, not a mapping of names to values.", line)
+            try:
+                rows.append(row if model is None else _typed(row, model, parsed.delimiter))
+            except ValueError as error:
+                cause = (
+                    explain(error, model) if model and isinstance(error, ValidationError) else error
+                )
+                raise BadData(f"in row {number}, {cause}", line) from None
+        return rows
+
+
+def _parse(file: Path) -> _Parsed:
+    match Path(file.name.lower().removesuffix(".gz")).suffix:
+        case ".csv" | ".tsv" as suffix:
+            table = parse_table(read_text(file), "," if suffix == ".csv" else "\t")
+            return _Parsed(table.rows, table.delimiter)
+        case ".jsonl" | ".ndjson":
+            return _Parsed(parse_json_lines(read_text(file)))
+        case ".json":
+            return _listed(parse_json(read_text(file)), "load_json")
+        case ".yaml" | ".yml":
+            from evalyard.datasets.yaml_files import parse_yaml
+
+            return _listed(parse_yaml(read_text(file)), "load_yaml")
+        case ".parquet":
+            from evalyard.datasets.parquet_files import read_parquet
+
+            return _Parsed((None, row) for row in read_parquet(file))
+    raise BadData(f"the format is told by the suffix, which must be one of {', '.join(_SUFFIXES)}.")
+
+
+def _listed(document: Any, loader: str) -> _Parsed:
+    if not isinstance(document, list):
+        shown = reprlib.repr(document)
+        raise BadData(f"it holds {shown}, not a list of rows. {loader}() reads any document.")
+    return _Parsed((None, row) for row in document)
+
+
+def _typed(row: dict[str, Any], model: type[M], delimiter: str | None) -> M:
+    if delimiter is None:
+        return model.model_validate(row)
+    typed = _from_cells(row, model)
+    if delimiter == ";":  # The mark of a locale in which 1.234 is over a thousand.
+        for name, field in model.model_fields.items():
+            cell = row.get(field.alias or name, "")
+            if _THOUSANDS_OR_DECIMAL.fullmatch(cell) and isinstance(getattr(typed, name), Number):
+                raise ValueError(
+                    f"{name} is {cell!r}, whose dot could mark thousands or decimals in a file "
+                    f"with semicolons. Write {cell.replace('.', '')} or {cell.strip()}0."
+                )
+    return typed
+
+
+def _from_cells(row: dict[str, str], model: type[M]) -> M:
+    """A blank cell that its field refuses stands for the default, or else for `None`."""
+    try:
+        return model.model_validate(row, strict=False)
+    except ValidationError as error:
+        refused = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+    required = {f.alias or name for name, f in model.model_fields.items() if f.is_required()}
+    blank = {name for name, cell in row.items() if name in refused and not cell.strip()}
+    filled = {name: cell for name, cell in row.items() if name not in blank}
+    return model.model_validate(filled | dict.fromkeys(blank & required), strict=False)
