@@ -36,6 +36,12 @@ class Findings(Stored):
 
     regressed: tuple[str, ...] = ()
     excused: tuple[str, ...] = ()
+    accepted: tuple[str, ...] = ()
+    """Those of the excused that were accepted as failing, rather than shown to be flaky."""
+    never_passed: tuple[str, ...] = ()
+    """They failed, have no pass in their history and were not accepted."""
+    undecided: tuple[str, ...] = ()
+    """Their reruns gave no evidence or were cut short, so their failures stand."""
     suite_dropped: bool = False
 
 

@@ -1,0 +1,68 @@
+"""The answer to "is B worse than A, or is it noise?"."""
+
+from typing import Literal
+
+from evalyard.model.base import Stored
+
+ChangeVerdict = Literal["worse", "better", "no clear change", "inconclusive"]
+ChangeKind = Literal["regressed", "suspect", "fixed", "improved", "flaky"]
+
+
+class Side(Stored):
+    """One experiment in one run. Rate, cost and time are means per attempt over paired evals."""
+
+    run_id: str
+    experiment: str
+    pass_rate: float | None = None
+    cost_usd: float | None = None
+    duration_s: float | None = None
+    errored: int = 0
+    passed_after_retry: int = 0
+
+
+class EvalChange(Stored):
+    """An eval that changed or is flaky, with its passes out of its attempts on each side."""
+
+    eval_id: str
+    kind: ChangeKind
+    a: tuple[int, int]
+    b: tuple[int, int]
+
+
+class Comparison(Stored):
+    """Every change is B minus A. The figures are `None` when no evals pair."""
+
+    a: Side
+    b: Side
+    verdict: ChangeVerdict
+    paired: int = 0
+    difference: float | None = None
+    ci95: tuple[float, float] | None = None
+    p_value: float | None = None
+    smallest_detectable: float | None = None
+    """The smallest difference that these runs could have shown; `None` if they could show none."""
+    cost_change_usd: float | None = None
+    duration_change_s: float | None = None
+
+    regressed: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
+    suspect: tuple[str, ...] = ()
+    """They dropped, on too few attempts to tell it from chance; `improved` is the mirror."""
+    improved: tuple[str, ...] = ()
+    flaky: tuple[str, ...] = ()
+    changes: tuple[EvalChange, ...] = ()
+    """The evals of those five lists, gravest first."""
+
+    only_in_a: tuple[str, ...] = ()
+    only_in_b: tuple[str, ...] = ()
+    different_rows: tuple[str, ...] = ()
+    """The same id stands for another row of data on each side."""
+    left_out: tuple[str, ...] = ()
+    """Infrastructure errors left one side with no attempt."""
+
+    sentences: tuple[str, ...] = ()
+    """The answer in plain words. The first sentence gives the verdict."""
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict in ("better", "no clear change") and not self.regressed
