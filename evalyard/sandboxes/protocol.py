@@ -1,0 +1,162 @@
+"""What a sandbox backend implements. Everything else is written once on top of it.
+
+A backend opens machines, and a machine runs commands. The protocols after `Backend` are extras,
+each used when it is there.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+Sink = Callable[[bytes], object]
+Notice = Callable[[str], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """A program to run, from any folder. `env` adds to the machine's own variables."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    stdin: bytes = b""
+    root: bool = False
+    exact: bool = False
+    """Its stdout is data and must arrive byte for byte. Otherwise invalid UTF-8 may be replaced."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Where things are in a machine. The sandbox user can write to the first three folders."""
+
+    workdir: str
+    home: str
+    temp: str = "/tmp"
+    prefix: str = "/opt/evalyard"
+    """Where an agent's program is installed."""
+    has_root: bool = True
+    """Whether `Command.root` can be honoured."""
+    otlp_host: str | None = None
+    host_workdir: Path | None = None
+    """The workdir as a folder of this host, if it is one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """The machine that is wanted."""
+
+    labels: Mapping[str, str]
+    """To be stored with it. `evalyard.id` is unique, and names it across retries of a create."""
+    lifetime: float
+    """It must be able to live for this many seconds."""
+    image: str | None = None
+    """What `Imaging.find_image` gave, to start from in place of the backend's own image."""
+    saving: str | None = None
+    """The key under which it will be saved. It needs the network, and gets no `env=` option."""
+
+
+class Machine(Protocol):
+    """It has a POSIX `sh`, `tar`, `find` and the usual small tools, and Linux's `/proc`."""
+
+    id: str
+    layout: Layout
+
+    async def exec(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+        """Runs the command, handing on output as it comes, and gives its exit code.
+
+        It sets no time limit, and may wait for background children to close their output.
+        When cancelled it only stops listening. `SandboxError` means that the machine failed.
+        """
+
+
+class Backend(Protocol):
+    """A dataclass's `repr` goes into the fingerprint, so it must be stable and hold no secret."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def default_limit(self) -> int:
+        """How many of its machines may be in use at once."""
+
+    @property
+    def network(self) -> object:
+        """False when its machines have no network."""
+
+    def open(self, order: Order) -> AbstractAsyncContextManager[Machine]:
+        """Makes a machine and destroys it on leaving, or if making it fails part-way.
+
+        Neither entering nor leaving is ever cancelled.
+        """
+
+
+@runtime_checkable
+class Checking(Protocol):
+    """A backend that has something to verify or fetch before any attempt."""
+
+    async def check(self, notice: Notice) -> None:
+        """Raises `UsageError` if no machine could be made."""
+
+
+@runtime_checkable
+class Listing(Protocol):
+    """A backend whose machines can outlive this process."""
+
+    async def find(self, labels: Mapping[str, str]) -> Mapping[str, Mapping[str, str]]:
+        """All the labels of each machine that has these, by its id."""
+
+    async def destroy(self, id: str) -> None:
+        """One that is already gone is no error."""
+
+
+@runtime_checkable
+class Imaging(Protocol):
+    """A backend that can save a machine. Its `prepare` attribute, if any, lists root's scripts."""
+
+    async def find_image(self, key: str) -> str | None: ...
+
+    async def save_image(self, machine: Machine, key: str) -> str:
+        """Saves a machine that was ordered with `saving=key`, and gives what `find_image` will."""
+
+
+@runtime_checkable
+class Keeping(Protocol):
+    """A machine that can be left for inspection."""
+
+    async def keep(self) -> str:
+        """Has leaving `open` spare it, and gives the command with which to enter it."""
+
+
+@runtime_checkable
+class Logging(Protocol):
+    """A machine with a native log."""
+
+    async def log(self, data: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Process:
+    """A running program. `wait` gives its exit code, and `close` lets go of its streams."""
+
+    stdin: asyncio.StreamWriter
+    stdout: asyncio.StreamReader
+    stderr: asyncio.StreamReader
+    wait: Callable[[], Awaitable[int]]
+    close: Callable[[], None]
+
+
+@runtime_checkable
+class Spawning(Protocol):
+    """A machine that can hold a conversation with a program."""
+
+    async def spawn(self, command: Command) -> Process: ...
+
+
+def describe(backend: Backend) -> str:
+    """Stable text that changes whenever the backend's machines would."""
+    if hasattr(backend, "describe"):
+        return str(backend.describe())
+    # The default `repr` holds an address, which differs from run to run.
+    return backend.name if type(backend).__repr__ is object.__repr__ else repr(backend)
