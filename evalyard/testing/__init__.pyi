@@ -1,1 +1,6 @@
+from .agent import scripted_agent as scripted_agent
 from .model import ScriptedModel as ScriptedModel
+from .script import HttpError as HttpError
+from .script import ModelReply as ModelReply
+from .script import ModelRequest as ModelRequest
+from .script import ToolUse as ToolUse

@@ -1,0 +1,1 @@
+"""Pure functions from the results of SDKs and frameworks to turns. None imports an SDK."""

@@ -1,0 +1,63 @@
+"""Reads SDK objects and plain dicts alike."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+
+def get(source: Any, *path: str) -> Any:
+    """Follows keys or attributes. A step that is missing gives `None`."""
+    for name in path:
+        source = source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
+    return source
+
+
+def first(source: Any, *names: str) -> Any:
+    """The first of these fields that has a value, for a field that has several spellings."""
+    return next((value for name in names if (value := get(source, name)) is not None), None)
+
+
+def need(source: Any, name: str, expected: str) -> Any:
+    """A field without which `source` is not what the converter takes.
+
+    Reading the wrong object as an empty turn would pass every assertion of absence.
+    """
+    value = get(source, name)
+    if value is None:
+        raise TypeError(f"Expected {expected}, but this {type(source).__name__} has no {name!r}.")
+    return value
+
+
+def plain(value: Any) -> Any:
+    """The value as JSON data, so that assertions can match it."""
+    if value is None or isinstance(value, str):
+        return value
+    return to_jsonable_python(value, bytes_mode="base64", fallback=repr)
+
+
+def arguments(given: Any) -> Any:
+    """A tool's input. JSON text is parsed, and stays a string when it cannot be."""
+    if not isinstance(given, str):
+        return plain(given)
+    try:
+        return json.loads(given or "{}")
+    except (ValueError, RecursionError):
+        return given
+
+
+def text_of(content: Any) -> str:
+    """The text of content that is a string or a list of parts."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    parts = (part if isinstance(part, str) else first(part, "text", "refusal") for part in content)
+    return "\n".join(filter(None, parts))
+
+
+def output_of(content: Any) -> Any:
+    """A tool's output. A list of nothing but text parts is their text."""
+    is_parts = isinstance(content, list) and content
+    if is_parts and all(get(part, "type") in ("text", "input_text") for part in content):
+        return text_of(content)
+    return plain(content)
