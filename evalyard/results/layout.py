@@ -1,0 +1,52 @@
+"""The names of a store's files."""
+
+import hashlib
+import re
+from collections import defaultdict
+
+from evalyard.results.places.protocol import Entry, Place
+
+JOURNALS = "journal"
+RESULTS = "results"
+
+
+def journal_folder(run_id: str, experiment: str) -> str:
+    return f"{JOURNALS}/{_stem(run_id, experiment)}"
+
+
+def record_file(journal: str) -> str:
+    """A journal counts for exactly as long as this file, the run's record, is there."""
+    return f"{journal}/run.json"
+
+
+def parquet_file(table: str, run_id: str, experiment: str) -> str:
+    """Each has one name, so writing it again can never give a row twice."""
+    stem = safe(run_id) if table == "sources" else _stem(run_id, experiment)
+    return f"{RESULTS}/{table}/{stem}.parquet"
+
+
+def run_of(name: str) -> str:
+    """The `safe` form of the run id that a journal or Parquet file belongs to."""
+    return name.rpartition("/")[2].partition(".")[0]
+
+
+def safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "-", text)[:80]
+
+
+def journals(place: Place) -> dict[str, list[Entry]]:
+    """The files in each journal's folder."""
+    found = defaultdict(list)
+    for entry in place.entries(JOURNALS):
+        if entry.name.count("/") == 2:
+            found[entry.name.rpartition("/")[0]].append(entry)
+    return found
+
+
+def segments(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.name.endswith(".jsonl")]
+
+
+def _stem(run_id: str, experiment: str) -> str:
+    digest = hashlib.sha256(experiment.encode()).hexdigest()[:8]
+    return f"{safe(run_id)}.{safe(experiment)}.{digest}"

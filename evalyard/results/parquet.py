@@ -1,0 +1,36 @@
+"""Turns a journal into Parquet. It can be killed at any point, and done again."""
+
+from pathlib import Path
+
+import duckdb
+
+from evalyard.model.run import RunRecord
+from evalyard.results import layout, staging
+from evalyard.results.engine import connect, literal
+from evalyard.results.places.protocol import Place, store_error
+from evalyard.results.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
+
+_OPTIONS = f"""
+    format parquet, compression zstd, row_group_size 16384, row_group_size_bytes '16MB',
+    kv_metadata {{{FORMAT_KEY}: '{FORMAT_VERSION}'}}
+"""
+
+
+def write_tables(place: Place, run: RunRecord, bench: Path) -> None:
+    """Writes the run's file of each table: what that file held, updated by the journal."""
+    journal = staging.stage(place, run, bench)
+    if place.read(layout.record_file(layout.journal_folder(run.run_id, run.experiment))) is None:
+        return  # Another machine has just done this, and may have removed what was being copied.
+    stored = {entry.name: entry for entry in place.entries(layout.RESULTS)}
+    names = {table: layout.parquet_file(table, run.run_id, run.experiment) for table in TABLES}
+    # One thread keeps the memory flat on any machine, and leaves the cores to running agents.
+    with connect(bench / "spill", threads=1, preserve_insertion_order=False) as connection:
+        for table, name in names.items():
+            earlier = place.fetch([stored[name]] if name in stored else [], bench)
+            rows = staging.select(table, earlier, [journal])
+            try:
+                connection.execute(f"copy ({rows}) to {literal(bench / table)} ({_OPTIONS})")
+            except duckdb.Error as error:
+                raise store_error(place, "written", error) from error
+    for table, name in names.items():
+        place.publish(bench / table, name)

@@ -1,0 +1,137 @@
+"""The one place where what is about to be written is masked, and made fit for JSON."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from datetime import date, time
+from enum import Enum
+from typing import Any, TypeVar, cast
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.base import Given, Stored
+from evalyard.runtime.secrets import MASK, MIN_LENGTH, mask
+
+MAX_DEPTH = 100
+"""JSON parsers refuse much deeper nesting."""
+
+_MAX_INT_BITS = 10_000
+_IDS = frozenset(
+    {"run_id", "experiment", "eval_id", "eval_ids", "cached_from", "rescored_from", "findings"}
+    | {"flow_run_id", "task_run_id", "trace_id", "span_id", "parent_span_id", "git_commit"}
+    | {"fingerprint", "eval_hash", "row_hash", "inputs", "eval_file", "loc"}
+)
+
+M = TypeVar("M", bound=Given | Stored)
+
+
+def seal(result: AttemptResult) -> AttemptResult:
+    """The result as it may be shown and stored: no credential, and only what JSON can hold."""
+    sealed = seal_model(result)
+    if sealed.turns is not result.turns and MASK.encode() in to_json(sealed.turns):
+        return sealed.model_copy(update={"masked": True})
+    return sealed
+
+
+def seal_model(model: M) -> M:
+    """Seals every field but the ids. A model that needs no change is returned as it is."""
+    return cast(M, _seal_fields(model, ()))
+
+
+def seal_text(text: str) -> str:
+    """The text with credentials masked and halves of surrogate pairs spelt out."""
+    if len(text) >= MIN_LENGTH:
+        text = mask(text)
+    if not text.isascii():
+        spelt = text.encode(errors="backslashreplace").decode()
+        return text if spelt == text else spelt
+    return text
+
+
+def _seal_fields(model: BaseModel, above: tuple[int, ...]) -> BaseModel:
+    changed = {}
+    for name, value in vars(model).items():
+        if value is None or name in _IDS:
+            continue
+        if type(value) is str:
+            sealed = seal_text(value)
+        elif name in ("started_at", "ended_at"):
+            continue
+        else:
+            sealed = _seal(value, above)
+        if sealed is not value:
+            changed[name] = sealed
+    return model.model_copy(update=changed) if changed else model
+
+
+def _seal(value: Any, above: tuple[int, ...]) -> Any:
+    """`above` identifies the containers that the value lies in."""
+    kind = type(value)
+    if kind is str:
+        return seal_text(value)
+    if value is None or kind is bool or (kind in (tuple, list, dict) and not value):
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else None
+    if kind is int:
+        return _seal_int(value)
+    if id(value) in above:
+        return "[circular]"
+    if len(above) >= MAX_DEPTH:
+        return "[nested too deep]"
+    above = (*above, id(value))
+    if kind is tuple or kind is list:
+        items = [_seal(item, above) for item in value]
+        return value if all(a is b for a, b in zip(items, value, strict=False)) else kind(items)
+    if kind is dict:
+        return _seal_dict(value, above)
+    if kind.__module__.startswith("evalyard.model.") and isinstance(value, BaseModel):
+        return _seal_fields(value, above)
+    try:
+        return _seal(_plain(value), above)
+    except Exception:  # A user's object can raise anything, and its attempt must still be kept.
+        return f"[unreadable {kind.__name__}]"
+
+
+def _seal_int(number: int) -> int | str:
+    if abs(number) < 10 ** (MIN_LENGTH - 1):
+        return number
+    if number.bit_length() > _MAX_INT_BITS:
+        return hex(number)
+    return number if (masked := mask(str(number))) == str(number) else masked
+
+
+def _seal_dict(mapping: dict[Any, Any], above: tuple[int, ...]) -> dict[str, Any]:
+    sealed, same = {}, True
+    for key, value in list(mapping.items()):
+        name = _seal(key, above)
+        if type(name) is not str:
+            name = to_json(name).decode()
+        while name in sealed:
+            name += "'"
+        sealed[name] = _seal(value, above)
+        same = same and name is key and sealed[name] is value
+    return mapping if same else sealed
+
+
+def _plain(value: Any) -> Any:
+    """The nearest built-in value. An iterator is only named, since it may never end."""
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    return "".join(str(value))
