@@ -1,0 +1,65 @@
+"""The tokens of one turn of Claude Code.
+
+Its messages give each request's exact input but only the opening of its output, and its results
+give exact totals. Its dollar figures are estimates from list prices, so they are not `cost_usd`.
+"""
+
+from typing import Any
+
+from evalyard.adapters.converters.reading import first, get
+from evalyard.adapters.converters.usage import anthropic_usage, combined, remainder
+from evalyard.model.usage import Usage, total_usage
+
+_THIS_TURN = "model_usage_since_last_result"
+
+
+def turn_usage(messages: list[Any], results: list[Any]) -> Usage | None:
+    requests = _requests(messages)
+    totals = _totals(messages, results, requests)
+    if not totals:
+        return None
+    parts: list[Usage] = []
+    for total in totals:
+        own = [one for one in requests if one.model == total.model or len(totals) == 1]
+        parts += own + remainder(total, own)
+    return combined(parts)
+
+
+def _requests(messages: list[Any]) -> list[Usage]:
+    """Each content block comes as a message of its own, which repeats the request's usage."""
+    requests = {}
+    for message in messages:
+        body = get(message, "message") or message
+        model = get(body, "model")
+        if model not in (None, "<synthetic>") and (request := first(body, "id", "message_id")):
+            requests[request] = anthropic_usage(get(body, "usage"), model)
+    return [usage for usage in requests.values() if usage]
+
+
+def _totals(messages: list[Any], results: list[Any], requests: list[Usage]) -> list[Usage]:
+    """One total for each model, or none where they cannot be known."""
+    if any(get(result, _THIS_TURN) for result in results):
+        return _by_model([get(result, _THIS_TURN) for result in results])
+    if results and any(get(message, "parent_tool_use_id") for message in messages):
+        # The SDK's objects count subagents only in a total for the whole session. That is this
+        # turn's total when it has no more input than this turn's requests.
+        session = _by_model([first(results[-1], "model_usage", "modelUsage")])
+        return session if _prompt_size(session) == _prompt_size(requests) else []
+    main = combined(anthropic_usage(get(result, "usage"), None) for result in results)
+    model = requests[0].model if requests else None
+    return [main.model_copy(update={"model": model})] if main else []
+
+
+def _by_model(reports: list[Any]) -> list[Usage]:
+    parts: dict[str, list[Usage | None]] = {}
+    for report in reports:
+        for model, usage in (report or {}).items():
+            parts.setdefault(model, []).append(anthropic_usage(usage, model))
+    return [total for usages in parts.values() if (total := combined(usages))]
+
+
+def _prompt_size(usages: list[Usage]) -> int:
+    total = total_usage(usages)
+    return sum(
+        filter(None, [total.input_tokens, total.cache_read_tokens, total.cache_write_tokens])
+    )

@@ -1,0 +1,125 @@
+"""LangChain's messages, and LangGraph's states and interrupts."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from evalyard.adapters.converters.langgraph import interrupt_requests
+from evalyard.adapters.converters.reading import first, get, need, output_of, plain, text_of
+from evalyard.adapters.converters.turns import REJECT, called, cut_short, said, thought, whole_turn
+from evalyard.adapters.converters.usage import combined, inclusive_usage
+from evalyard.model.events import ActionCalled, ActionResult, Event, InputRequested
+from evalyard.model.turn import InputResponse, Turn
+from evalyard.model.usage import Usage
+
+_KINDS = {"assistant": "ai", "AIMessageChunk": "ai", "user": "human"}
+_REFUSAL = "User rejected the tool call"  # The words of `HumanInTheLoopMiddleware`.
+
+
+def from_langchain_messages(
+    result: Any, *, since: Any = ..., responses: Iterable[InputResponse] | None = None
+) -> Turn:
+    """A list of this turn's messages, or the state that a graph returned. Interrupts make it wait.
+
+    A state holds the whole thread, so `since` is the state of the turn before, or `None` on the
+    first. With `responses`, a call whose approval was answered with `reject` is `rejected`.
+    """
+    messages = _messages(result)
+    if since is ... and not isinstance(result, list | tuple) and _spans_turns(messages):
+        raise TypeError(
+            "This state holds earlier turns too. Pass the state of the turn before: "
+            "from_langchain_messages(state, since=previous)."
+        )
+    earlier = [] if since in (..., None) else _messages(since)
+    new = _new(messages, earlier)
+    rejections = {answer.request_id for answer in responses or () if answer.option_id == REJECT}
+    refused = {call for asked, call in _requests(since, earlier) if asked.request.id in rejections}
+    answers = [message for message in new if _kind(message) == "ai"]
+    metadata = get(answers[-1], "response_metadata") if answers else None
+    return whole_turn(
+        [*_events(new, refused), *(asked for asked, _ in _requests(result, messages))],
+        combined(map(_usage, answers)),
+        data=plain(get(_state(result), "structured_response")),
+        failure=cut_short(first(metadata, "finish_reason", "stop_reason")),
+    )
+
+
+def _state(result: Any) -> Any:
+    """`invoke(..., version="v2")` wraps the state."""
+    return result.value if hasattr(result, "interrupts") else result
+
+
+def _messages(result: Any) -> list[Any]:
+    if not isinstance(result, list | tuple):
+        result = need(_state(result), "messages", "a list of messages or a graph's state")
+    # `messages_to_dict` puts each message's fields under `data`.
+    return [get(message, "data") or message for message in result]
+
+
+def _kind(message: Any) -> str:
+    kind: str = get(message, "role") or need(message, "type", "a LangChain message")
+    return _KINDS.get(kind, kind)
+
+
+def _spans_turns(messages: list[Any]) -> bool:
+    kinds = list(map(_kind, messages))
+    return "ai" in kinds and "human" in kinds[kinds.index("ai") :]
+
+
+def _new(messages: list[Any], earlier: list[Any]) -> list[Any]:
+    """By id where there are ids, since a graph may trim its thread."""
+    seen = {get(message, "id") for message in earlier}
+    if None in seen:
+        return messages[len(earlier) :]
+    return [message for message in messages if get(message, "id") not in seen]
+
+
+def _events(messages: list[Any], refused: set[str | None]) -> Iterator[Event]:
+    for message in messages:
+        if _kind(message) == "ai":
+            yield from _answer_events(message)
+        elif _kind(message) == "tool":
+            call_id, output = get(message, "tool_call_id"), output_of(get(message, "content"))
+            status = "failed" if get(message, "status") == "error" else "completed"
+            if call_id in refused or (status == "failed" and str(output).startswith(_REFUSAL)):
+                status = "rejected"
+            yield ActionResult(call_id=call_id, output=output, status=status)
+
+
+def _answer_events(message: Any) -> Iterator[Event]:
+    # `content_blocks` is the library's own translation of each provider's content.
+    blocks = first(message, "content_blocks", "content")
+    for block in blocks if isinstance(blocks, list) else ():
+        yield from thought(first(block, "reasoning", "thinking"))
+        if get(block, "type") in ("server_tool_call", "server_tool_use"):
+            yield called(get(block, "id"), get(block, "name"), first(block, "args", "input"))
+        elif get(block, "type") == "server_tool_result":
+            status = "failed" if get(block, "status") == "error" else "completed"
+            output = plain(get(block, "output"))
+            yield ActionResult(call_id=get(block, "tool_call_id"), output=output, status=status)
+    yield from said(text_of(blocks))
+    for call in [*(get(message, "tool_calls") or ()), *(get(message, "invalid_tool_calls") or ())]:
+        yield called(get(call, "id") or "", get(call, "name") or "unknown", get(call, "args"))
+
+
+def _requests(result: Any, messages: list[Any]) -> Iterator[tuple[InputRequested, str | None]]:
+    interrupts = first(result, "interrupts", "__interrupt__")
+    if not interrupts:
+        return
+    open_calls: dict[str, ActionCalled] = {}
+    for event in _events(messages, set()):
+        if isinstance(event, ActionCalled):
+            open_calls[event.call_id] = event
+        elif isinstance(event, ActionResult):
+            open_calls.pop(event.call_id, None)
+    yield from interrupt_requests(interrupts, list(open_calls.values()))
+
+
+def _usage(message: Any) -> Usage | None:
+    usage = get(message, "usage_metadata")
+    return inclusive_usage(
+        get(usage, "input_tokens"),
+        get(usage, "output_tokens"),
+        get(usage, "input_token_details", "cache_read"),
+        get(usage, "input_token_details", "cache_creation"),
+        first(get(message, "response_metadata"), "model_name", "model"),
+    )

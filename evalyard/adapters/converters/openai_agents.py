@@ -1,0 +1,94 @@
+"""The OpenAI Agents SDK."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from evalyard.adapters.converters.reading import first, get, need, plain
+from evalyard.adapters.converters.responses import call_id, item_events
+from evalyard.adapters.converters.turns import approval, whole_turn
+from evalyard.adapters.converters.usage import chat_usage, combined
+from evalyard.model.events import ActionResult, Event, SubagentCalled, SubagentCompleted
+from evalyard.model.turn import Turn
+from evalyard.model.usage import Usage
+
+# The SDK marks a failed or refused call only by the text that it hands to the model.
+_TOOL_ERROR = "An error occurred while running the tool"
+_NOT_APPROVED = "Tool execution was not approved."
+
+
+def from_openai_agents(result: Any, *, since: Any = ...) -> Turn:
+    """A run's result. Its `interruptions` make it wait, each with the tool call's id.
+
+    A resumed run repeats the paused one, so `since` is that earlier result, or `None` when no
+    part of this run has been reported yet.
+    """
+    items = list(need(result, "new_items", "a run result"))
+    waiting = [get(item, "raw_item") for item in get(result, "interruptions") or ()]
+    asked = [get(item, "raw_item") for item in items if get(item, "type") == "tool_approval_item"]
+    if since is ... and {*map(call_id, asked)} - {*map(call_id, waiting)}:
+        raise TypeError(
+            "This run was resumed, so it repeats the paused run's calls. Pass the paused result: "
+            "from_openai_agents(result, since=paused)."
+        )
+    refused = {call_id(call) for call in asked if _is_refused(result, call)}
+    new = items[len(get(since, "new_items") or ()) :]
+    events = [event for item in new for event in _events(item, refused)]
+    events += [
+        approval(call_id(call), get(call, "name") or get(call, "type"), _input(call))
+        for call in waiting
+    ]
+    output = get(result, "final_output")
+    data = None if isinstance(output, str) else plain(output)
+    return whole_turn(events, _usage(result, since), data=data)
+
+
+def _input(call: Any) -> Any:
+    return first(call, "arguments", "input", "action", "operation")
+
+
+def _is_refused(result: Any, call: Any) -> bool:
+    is_approved = get(result, "context_wrapper", "is_tool_approved")
+    return callable(is_approved) and is_approved(get(call, "name") or "", call_id(call)) is False
+
+
+def _events(item: Any, refused: set[str]) -> Iterator[Event]:
+    raw = get(item, "raw_item")
+    match get(item, "type"):
+        case "tool_approval_item" | "mcp_approval_request_item" | "input_item":
+            return
+        case "handoff_output_item":
+            yield from item_events(raw)
+            yield SubagentCalled(call_id=call_id(raw), name=get(item, "target_agent", "name"))
+            yield SubagentCompleted(call_id=call_id(raw), status="completed")
+        case "tool_call_output_item":
+            output = plain(get(raw if get(item, "output") is None else item, "output"))
+            yield ActionResult(
+                call_id=call_id(raw), output=output, status=_status(raw, output, refused)
+            )
+        case _:
+            yield from item_events(raw)
+
+
+def _status(raw: Any, output: Any, refused: set[str]) -> str:
+    if call_id(raw) in refused or output == _NOT_APPROVED:
+        return "rejected"
+    failed = get(raw, "status") == "failed" or str(output).startswith(_TOOL_ERROR)
+    return "failed" if failed else "completed"
+
+
+def _usage(result: Any, since: Any) -> Usage | None:
+    requests = _requests(result)[len(_requests(since)) :]
+    return combined(chat_usage(usage, _model(result)) for usage in requests)
+
+
+def _requests(result: Any) -> list[Any]:
+    """The context's list has nested agents' requests too, but omits those that gave no usage."""
+    own = [get(response, "usage") for response in get(result, "raw_responses") or ()]
+    return max(get(result, "context_wrapper", "usage", "request_usage_entries") or [], own, key=len)
+
+
+def _model(result: Any) -> str | None:
+    """The SDK does not say which model answered, so this is the agents' own, if they share it."""
+    models = [get(item, "agent", "model") for item in get(result, "new_items")]
+    names = {model if isinstance(model, str) else get(model, "model") for model in models}
+    return names.pop() if len(names) == 1 else None

@@ -1,0 +1,87 @@
+"""Pydantic AI."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from evalyard.adapters.converters.reading import get, need, plain
+from evalyard.adapters.converters.turns import approval, called, said, thought, whole_turn
+from evalyard.adapters.converters.usage import combined, inclusive_usage, remainder
+from evalyard.model.events import ActionResult, Compaction, Event, InputRequested
+from evalyard.model.turn import Turn
+from evalyard.model.usage import Usage
+
+_STATUS = {None: "completed", "success": "completed", "skipped": "completed", "denied": "rejected"}
+# How the library answers the call that carries a structured output, which is not an action.
+_OUTPUT_ACCEPTED = "Final result processed."
+
+
+def from_pydantic_ai(result: Any) -> Turn:
+    """A run's result, or its `new_messages()`. `DeferredToolRequests` as its output make it wait.
+
+    Each request's id is the tool call's.
+    """
+    messages = result if isinstance(result, list) else need(result, "new_messages", "a run result")
+    messages = messages() if callable(messages) else messages
+    parts = [part for message in messages for part in need(message, "parts", "a model message")]
+    outputs = {get(p, "tool_call_id") for p in parts if _accepts_output(p)}
+    events = [e for p in parts if get(p, "tool_call_id") not in outputs for e in _events(p)]
+    output = get(result, "output")
+    requests = list(_requests(output))
+    data = None if requests or isinstance(output, str) else plain(output)
+    return whole_turn([*events, *requests], _turn_usage(result, messages), data=data)
+
+
+def _accepts_output(part: Any) -> bool:
+    content = get(part, "content")
+    is_return = get(part, "part_kind") == "tool-return"
+    return is_return and isinstance(content, str) and content == _OUTPUT_ACCEPTED
+
+
+def _events(part: Any) -> Iterator[Event]:
+    call_id, content = get(part, "tool_call_id"), get(part, "content")
+    match get(part, "part_kind"):
+        case "text":
+            yield from said(content)
+        case "thinking":
+            yield from thought(content)
+        case "compaction":
+            yield Compaction()
+        case "tool-call" | "builtin-tool-call":
+            yield called(call_id, get(part, "tool_name"), get(part, "args") or {})
+        case "tool-return" | "builtin-tool-return":
+            status = _STATUS.get(get(part, "outcome"), "failed")
+            yield ActionResult(call_id=call_id, output=plain(content), status=status)
+        case "retry-prompt" if get(part, "tool_name"):
+            yield ActionResult(call_id=call_id, output=plain(content), status="failed")
+
+
+def _requests(output: Any) -> Iterator[InputRequested]:
+    approvals, external = get(output, "approvals"), get(output, "calls")
+    if approvals is None or external is None:
+        return
+    for call in approvals:
+        yield approval(*_described(call))
+    for call in external:
+        prompt = f"What does {get(call, 'tool_name')} return?"
+        yield approval(*_described(call), prompt, options=())
+
+
+def _described(call: Any) -> tuple[str, str, Any]:
+    return get(call, "tool_call_id"), get(call, "tool_name"), get(call, "args") or {}
+
+
+def _turn_usage(result: Any, messages: list[Any]) -> Usage | None:
+    """The run's total also has the requests of agents that its tools delegated to."""
+    responses = [message for message in messages if get(message, "kind") == "response"]
+    requests = [_usage(get(one, "usage"), get(one, "model_name")) for one in responses]
+    return combined([*requests, *remainder(_usage(get(result, "usage"), None), requests)])
+
+
+def _usage(usage: Any, model: str | None) -> Usage | None:
+    return inclusive_usage(
+        get(usage, "input_tokens"),
+        get(usage, "output_tokens"),
+        get(usage, "cache_read_tokens"),
+        get(usage, "cache_write_tokens"),
+        model,
+    )

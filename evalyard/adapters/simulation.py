@@ -1,0 +1,104 @@
+"""`simulated_user`: a model that plays the person talking to the agent."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import StrictStr, StringConstraints
+
+from evalyard.adapters.completions import Endpoint, Json
+from evalyard.adapters.context import AgentContext
+from evalyard.adapters.converters.chat import from_chat_completion
+from evalyard.model.base import Given
+from evalyard.model.checking import build
+from evalyard.model.errors import AgentError, AuthoringError
+from evalyard.model.events import Message
+from evalyard.model.settings import JudgeSettings
+from evalyard.model.usage import Usage
+
+STOP = "###STOP###"
+_RETRY_WAITS = (1, 2, 4, 8)
+_OPENING = "Hi! How can I help you today?"
+_INSTRUCTIONS = """\
+You are a user talking to an agent. Your goal:
+
+{goal}
+
+Write only your next message, briefly and in your own words. Give details when they are needed, \
+not all at once, and make up no fact that the goal does not give. When the goal is met, or it is \
+clear that it cannot be, reply with {stop} and nothing else."""
+
+
+class SimulatedUser(Given):
+    """Holds no conversation of its own, so one instance serves any number of attempts."""
+
+    goal: Annotated[StrictStr, StringConstraints(strip_whitespace=True, min_length=1)]
+    model: StrictStr | None = None
+    base_url: StrictStr | None = None
+    api_key_env: StrictStr | None = None
+
+    async def next(
+        self, conversation: Sequence[Message], ctx: AgentContext, judge: JudgeSettings
+    ) -> tuple[str | None, Usage | None]:
+        """What the user says next, or `None` when they are done, and what deciding it used."""
+        model = self.model or judge.model
+        if model is None:
+            raise AuthoringError("simulated_user needs model=, or a judge model in the config.")
+        body = {"model": model, "messages": self._messages(conversation)}
+        turn = from_chat_completion(await self._complete(body, ctx, judge))
+        text = "".join(event.text for event in turn.events if isinstance(event, Message)).strip()
+        if not text or turn.status == "failed":
+            raise AgentError(f"The simulated user's model, {model}, gave no whole message.")
+        usage = turn.usage and turn.usage.model_copy(update={"model": turn.usage.model or model})
+        return None if STOP in text else text, usage
+
+    def _messages(self, conversation: Sequence[Message]) -> list[Json]:
+        """The roles are swapped, since the model speaks as the user."""
+        spoken = [message for message in conversation if message.text.strip()]
+        messages = [
+            {"role": "system", "content": _INSTRUCTIONS.format(goal=self.goal, stop=STOP)},
+            {"role": "user", "content": _OPENING},
+        ]
+        for message in spoken:
+            role = "user" if message.role == "assistant" else "assistant"
+            if role == messages[-1]["role"]:  # Some servers insist that the roles alternate.
+                messages[-1]["content"] += f"\n\n{message.text}"
+            else:
+                messages.append({"role": role, "content": message.text})
+        if messages[-1]["role"] == "assistant":
+            messages.append({"role": "user", "content": "(The agent said nothing.)"})
+        return messages
+
+    async def _complete(self, body: Json, ctx: AgentContext, judge: JudgeSettings) -> Json:
+        """Retries here, since the attempt's own retries are for the agent's trouble."""
+        endpoint = self._endpoint(judge)
+        http = ctx.for_new_session().http  # The agent's headers and cookies stay with the agent.
+        http.timeout = judge.timeout
+        waits = iter(_RETRY_WAITS)
+        while True:
+            try:
+                return await endpoint.complete(http, body)
+            except AgentError as error:
+                wait = next(waits, None)
+                if wait is None or not error.retryable:
+                    raise AgentError(f"The simulated user failed. {error}") from None
+                await asyncio.sleep(wait if error.retry_after is None else error.retry_after)
+
+    def _endpoint(self, judge: JudgeSettings) -> Endpoint:
+        """The judge's key goes only to the judge's endpoint."""
+        if self.base_url:
+            return Endpoint(self.base_url, self.api_key_env)
+        url = judge.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+        return Endpoint(url, self.api_key_env or judge.api_key_env)
+
+
+def simulated_user(
+    goal: str,
+    model: str | None = None,
+    *,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+) -> SimulatedUser:
+    """A user with a goal, for `t.converse`. Model and endpoint default to the judge's."""
+    return build(SimulatedUser, "simulated_user", locals())
