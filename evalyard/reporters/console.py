@@ -1,0 +1,121 @@
+"""The reporter that every run has."""
+
+import sys
+import threading
+from collections import Counter
+from textwrap import indent
+from typing import TextIO
+
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.summary import RunSummary
+from evalyard.project.plan import Plan
+from evalyard.reporters import failure, overview
+from evalyard.reporters.progress import Progress
+from evalyard.runtime.secrets import clip
+from evalyard.runtime.terminal import printable
+from evalyard.runtime.terminal import printable as spelt_out
+
+FAILURES_IN_FULL = 50
+"""Each later one gets a single line."""
+PASSES_LISTED = 200
+"""A run with more attempts than this lists no passes, which would bury its failures."""
+_LISTED_AT_END = 20
+_CAUSES_AT_END = 5
+_MAX_CAUSES = 1000
+
+
+class Console:
+    """Prints each failure as it happens, and then the summary. It is thread-safe.
+
+    `quiet` leaves out progress, passes and log lines.
+    """
+
+    def __init__(self, quiet: bool = False, stream: TextIO | None = None) -> None:
+        self._quiet = quiet
+        self._progress = Progress(stream or sys.stdout)
+        self._lock = threading.RLock()
+        self._expected: int | None = None
+        self._several_experiments = False
+        self._failures = 0
+        self._causes: Counter[str] = Counter()
+
+    def notice(self, text: str) -> None:
+        """Says something about the run: a retry, a halt, a link, a warning."""
+        self._write(printable(text))
+
+    def log(self, eval_id: str, attempt: int, text: str) -> None:
+        if not self._quiet:
+            line = indent(printable(clip(text, 4000)), "  ").lstrip()
+            self._write(f"[{spelt_out(eval_id)} #{attempt}] {line}")
+
+    def expect(self, attempts: int) -> None:
+        """Sets how many attempts will be reported, when that is not all of the plan's."""
+        self._expected = self._progress.total = attempts
+
+    def close(self) -> None:
+        """Takes down the live line."""
+        with self._lock:
+            self._progress.stop()
+
+    def on_run_start(self, plan: Plan) -> None:
+        self._several_experiments = len(plan.experiments) > 1
+        if self._expected is None:
+            self._progress.total = sum(experiment.attempts for experiment in plan.experiments)
+        if not self._quiet:
+            names = ", ".join(experiment.id for experiment in plan.experiments)
+            self._write(spelt_out(f"Run {plan.run_id}: {names}; attempts: {self._progress.total}"))
+            with self._lock:
+                self._progress.start()
+
+    def on_eval_complete(self, result: AttemptResult) -> None:
+        with self._lock:
+            if result.outcome in ("failed", "errored"):
+                self._write(self._failure(result), result.outcome)
+            elif result.outcome and not self._quiet and self._progress.total <= PASSES_LISTED:
+                self._write(self._line(result, _remark(result)), result.outcome)
+            for diagnostic in result.diagnostics:
+                self._write(f"warning: {spelt_out(result.eval_id)}: {failure.one_line(diagnostic)}")
+            self._progress.count(result.outcome or "stopped")
+
+    def on_run_complete(self, summary: RunSummary) -> None:
+        self.close()
+        if self._failures > _CAUSES_AT_END:
+            self._write("\nMost common causes:")
+            for cause, count in self._causes.most_common(_CAUSES_AT_END):
+                self._write(f"{count:>7}  {cause}")
+        for experiment in summary.experiments:
+            listed = overview.troubled(experiment)
+            self._write("\n" + overview.render(experiment, listed, _LISTED_AT_END))
+
+    def _failure(self, result: AttemptResult) -> str:
+        cause = failure.cause(result)
+        self._failures += 1
+        if cause in self._causes or len(self._causes) < _MAX_CAUSES:
+            self._causes[cause] += 1
+        if result.error_kind == "infra" and self._causes[cause] > 1:
+            return self._line(result, "the same infrastructure error as above")
+        if self._failures > FAILURES_IN_FULL:
+            return self._line(result, failure.reason(result))
+        return failure.describe(result)
+
+    def _line(self, result: AttemptResult, remark: str) -> str:
+        where = f" in {spelt_out(result.experiment)}" if self._several_experiments else ""
+        return f"{failure.heading(result)}{where}{': ' if remark else ''}{remark}"
+
+    def _write(self, text: str, outcome: str | None = None) -> None:
+        with self._lock:
+            self._progress.write(text, outcome)
+
+
+def _remark(result: AttemptResult) -> str:
+    """What there is to say about an attempt that passed or was skipped."""
+    if result.outcome == "skipped":
+        return failure.reason(result)
+    low = [one.name for one in result.assertions if one.status == "failed"]
+    remarks = {
+        f"cached from {result.cached_from}": result.cached_from,
+        "scored only": result.scored_only,
+        f"after {result.retries + 1} tries": result.tries,
+        f"below a soft threshold: {', '.join(low)}": low,
+    }
+    return failure.one_line("; ".join(text for text, applies in remarks.items() if applies))

@@ -1,0 +1,47 @@
+"""Reporters that write one file when the run ends."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.summary import ExperimentSummary, RunSummary
+from evalyard.project.plan import Plan
+from evalyard.runtime.root import project_root
+
+
+class FileReporter(ABC):
+    """A relative path lies below the project root. Missing folders are made."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._store: str | None = None
+
+    @abstractmethod
+    def render(self, summary: RunSummary) -> str: ...
+
+    def on_run_start(self, plan: Plan) -> None:
+        self._store = plan.project.store
+
+    def on_run_complete(self, summary: RunSummary) -> None:
+        path = project_root() / self.path.expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(self.render(summary), encoding="utf-8")
+
+    def _failures(self, experiment: ExperimentSummary, ids: Collection[str]) -> list[AttemptResult]:
+        """Read from the store, because a resumed run does not report its earlier attempts again."""
+        if self._store is None or not ids:
+            return []
+        from evalyard.results.reader import Results
+
+        with Results(self._store) as results:
+            run = experiment.run
+            found = results.attempts(run.run_id, run.experiment, ids, tables=["assertions"])
+        return [result for result in found if result.outcome != "passed" and result.outcome]
+
+
+class Json(FileReporter):
+    """The run's summary, as `evalyard run --json` prints it."""
+
+    def render(self, summary: RunSummary) -> str:
+        return summary.model_dump_json(indent=2) + "\n"

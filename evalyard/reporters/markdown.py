@@ -1,0 +1,65 @@
+"""A run's summary for a pull request, a CI summary or a Prefect artifact."""
+
+import re
+from collections.abc import Iterator
+
+from evalyard.model.summary import ExperimentSummary, RunSummary
+from evalyard.reporters import failure, overview
+from evalyard.reporters.files import FileReporter
+from evalyard.runtime.secrets import clip
+from evalyard.runtime.terminal import printable as spelt_out
+
+_EVALS_LISTED = 30
+_FAILURES_DESCRIBED = 10
+_HEADLINES = {0: "passed", 130: "interrupted"}
+# Markup, a `_` that is not inside a word, and what would make a bare address a link.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+class Markdown(FileReporter):
+    """The summary, followed by the first failures in full."""
+
+    def render(self, summary: RunSummary) -> str:
+        troubled = [(one, overview.troubled(one)) for one in summary.experiments]
+        described = [
+            failure.describe(result)
+            for experiment, verdicts in troubled
+            for result in self._failures(
+                experiment, [verdict.eval_id for verdict in verdicts[:_FAILURES_DESCRIBED]]
+            )
+        ]
+        blocks = [_fenced(clip(text, 3000)) for text in described[:_FAILURES_DESCRIBED]]
+        return "\n".join([render(summary), *(["### First failures\n"] if blocks else []), *blocks])
+
+
+def render(summary: RunSummary) -> str:
+    headline = _HEADLINES.get(summary.exit_code, "failed")
+    blocks = [f"## Evalyard run {_text(summary.run_id)}: {headline}"]
+    for experiment in summary.experiments:
+        blocks += _section(experiment)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(experiment: ExperimentSummary) -> Iterator[str]:
+    yield f"### {_text(experiment.experiment)}"
+    spent = overview.expense(experiment)
+    yield f"**{overview.tally(experiment)}**" + (f" ({spent})" if spent else "")
+    yield "\n".join(f"- {_text(remark)}" for remark in overview.remarks(experiment))
+    if troubled := overview.troubled(experiment):
+        rows = (
+            f"| {_text(one.eval_id)} | {one.verdict} | {overview.attempts_of(one)} |"
+            for one in troubled[:_EVALS_LISTED]
+        )
+        yield "\n".join(["| Eval | Verdict | Attempts |", "|---|---|---|", *rows])
+    if len(troubled) > _EVALS_LISTED:
+        yield f"And {len(troubled) - _EVALS_LISTED} more: `evalyard show {experiment.run.run_id}`."
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(spelt_out(text).split()))
+
+
+def _fenced(text: str) -> str:
+    """A code block whose fence is longer than any run of backticks in the text."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}\n"
