@@ -6,6 +6,7 @@ from evalyard.model.base import Stored
 
 ChangeVerdict = Literal["worse", "better", "no clear change", "inconclusive"]
 ChangeKind = Literal["regressed", "suspect", "fixed", "improved", "flaky"]
+Obstacle = Literal["errors", "no_pairs", "side_reused", "unlike_early_exit"]
 
 
 class Side(Stored):
@@ -35,6 +36,10 @@ class Comparison(Stored):
     a: Side
     b: Side
     verdict: ChangeVerdict
+    obstacle: Obstacle | None = None
+    """Why the verdict is `inconclusive`."""
+    early_exit: bool = False
+    """A side used early exit, so on both an eval counts once: passed if any attempt did."""
     paired: int = 0
     difference: float | None = None
     ci95: tuple[float, float] | None = None

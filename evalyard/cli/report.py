@@ -1,0 +1,69 @@
+"""`evalyard report`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from evalyard.cli.options import JsonOption, ProjectOption
+from evalyard.model.summary import ExperimentSummary
+from evalyard.results.reader import open_results
+from evalyard.results.summary import summarise
+from evalyard.results.wording import name_some
+from evalyard.runtime.terminal import printable
+
+
+def command(
+    run: Annotated[str, Parameter(help="A run id or its prefix, latest or previous.")] = "latest",
+    /,
+    *,
+    experiment: Annotated[str | None, Parameter(help="Only this experiment of the run.")] = None,
+    as_json: JsonOption = False,
+    project: ProjectOption = None,
+) -> int:
+    """Print a run's pass rates, intervals and costs."""
+    with open_results(project) as results:
+        summary = summarise(results, results.resolve(run), experiment)
+    if as_json:
+        print(summary.model_dump_json(ensure_ascii=True))
+    else:
+        print(printable("\n\n".join("\n".join(_lines(one)) for one in summary.experiments)))
+    return 0
+
+
+def _lines(summary: ExperimentSummary) -> Iterator[str]:
+    yield f"{summary.experiment}, run {summary.run.run_id} ({summary.run.status})"
+    yield from (f"  {sentence}" for sentence in summary.sentences)
+    yield ""
+    yield from (f"  {label:<15} {text}" for label, text in _figures(summary) if text)
+
+
+def _figures(summary: ExperimentSummary) -> Iterator[tuple[str, str]]:
+    yield "evals", _counted(summary.verdict_counts)
+    outcomes = summary.attempts.model_dump(exclude={"scored_only", "passed_after_retry"})
+    yield "attempts", _counted(outcomes)
+    if summary.stderr is not None:
+        yield "standard error", f"{summary.stderr:.4f}"
+    if len(summary.pass_hat_k) > 1:
+        yield "pass@k", _by_k(summary.pass_at_k)
+        yield "pass^k", _by_k(summary.pass_hat_k)
+    if summary.cost_usd is None:
+        yield "cost", "unknown"
+    else:
+        yield "cost", f"{'at least ' if summary.cost_partial else ''}${summary.cost_usd:.4f}"
+    tokens = {name.removesuffix("_tokens").replace("_", " "): n for name, n in summary.tokens}
+    yield "tokens", _counted(tokens)
+    times = {"in all": summary.duration_s, "per attempt": summary.mean_attempt_s}
+    yield "time", ", ".join(f"{s:.2f} s {label}" for label, s in times.items() if s is not None)
+    yield "flaky", name_some(summary.flaky)
+    for name, score in summary.soft_scores.items():
+        yield "soft score", f"{score.mean:.3f} over {score.count}: {name}"
+
+
+def _counted(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count)
+
+
+def _by_k(rates: Mapping[int, float]) -> str:
+    """The first few and the last; `--json` has them all."""
+    return "  ".join(f"{k}: {rate:.3f}" for k, rate in rates.items() if k <= 8 or k == len(rates))

@@ -1,0 +1,43 @@
+"""From the names that users give to the runs that they mean."""
+
+from evalyard.model.errors import UsageError, did_you_mean
+from evalyard.model.run import RunRecord
+from evalyard.results.reader import Results
+
+
+def runs_of(results: Results, run_id: str, experiment: str | None) -> list[RunRecord]:
+    runs = results.runs(run_id=run_id)
+    if not runs:
+        raise UsageError(f"There is no run {run_id!r} in {results.store.location}.")
+    if chosen := [run for run in runs if experiment in (None, run.experiment)]:
+        return chosen
+    known = [run.experiment for run in runs]
+    hint = did_you_mean(str(experiment), known) or f" It has {', '.join(known)}."
+    raise UsageError(f"Run {run_id} has no experiment {experiment!r}.{hint}")
+
+
+def pair_runs(
+    results: Results, a: str, b: str, experiment: str | None
+) -> list[tuple[RunRecord, RunRecord]]:
+    """What `compare A B` compares: each experiment with itself, or one a side with each other."""
+    rows = results.rows("select experiment, max(run_id) as run_id from runs group by all")
+    latest = {row["experiment"]: row["run_id"] for row in rows}
+
+    def side(ref: str) -> list[RunRecord]:
+        if ref in latest:
+            return runs_of(results, latest[ref], ref)
+        try:
+            run_id = results.resolve(ref)
+        except UsageError as error:
+            raise UsageError(f"{error}{did_you_mean(ref, latest)}") from None
+        return runs_of(results, run_id, experiment)
+
+    before, after = side(a), side(b)
+    if len(before) == len(after) == 1:
+        return [(before[0], after[0])]
+    if pairs := [(x, y) for x in before for y in after if x.experiment == y.experiment]:
+        return pairs
+    raise UsageError(
+        f"{a} and {b} have no experiment in common. "
+        "To compare two different experiments, give their ids."
+    )

@@ -1,0 +1,113 @@
+"""Rates and their intervals. Evals, not attempts, are the independent units."""
+
+from collections import Counter
+from collections.abc import Mapping
+from math import fsum, sqrt
+from typing import NamedTuple
+
+from evalyard.model.summary import Rates
+
+Z95 = 1.959963984540054
+DOUBT = 2
+"""How many all-or-nothing evals are imagined beside the real ones, lest a few agree by luck."""
+
+
+class Score(NamedTuple):
+    """An eval's passes out of the attempts that count."""
+
+    passes: int
+    attempts: int
+
+    @property
+    def failures(self) -> int:
+        return self.attempts - self.passes
+
+    @property
+    def rate(self) -> float:
+        return self.passes / self.attempts
+
+    @property
+    def mixed(self) -> bool:
+        return 0 < self.passes < self.attempts
+
+    def plus(self, other: "Score") -> "Score":
+        return Score(self.passes + other.passes, self.attempts + other.attempts)
+
+
+Scores = Mapping[Score, int]
+"""How many evals have each score. There are few distinct ones, however large the suite."""
+
+
+def rates(scores: Scores) -> Rates:
+    evals = sum(scores.values())
+    if not evals:
+        return Rates()
+    mean, squares = _moments(scores)
+    ks = range(1, min(score.attempts for score in scores) + 1)
+    none_pass = _all_drawn({Score(s.failures, s.attempts): n for s, n in scores.items()}, ks)
+    return Rates(
+        evals=evals,
+        pass_rate=mean,
+        stderr=sqrt(squares / (evals - 1) / evals) if evals > 1 else None,
+        ci95=rate_interval(scores),
+        pass_at_k={k: 1 - chance for k, chance in none_pass.items()} | {1: mean},
+        pass_hat_k=_all_drawn(scores, ks),
+    )
+
+
+def _moments(scores: Scores) -> tuple[float, float]:
+    """The mean of the evals' rates, and the sum of their squared deviations from it."""
+    mean = fsum(score.rate * n for score, n in scores.items()) / sum(scores.values())
+    return mean, fsum((score.rate - mean) ** 2 * n for score, n in scores.items())
+
+
+def _all_drawn(scores: Scores, ks: range) -> dict[int, float]:
+    """The mean of C(c,k)/C(n,k) for each k, as a running product."""
+    evals = sum(scores.values())
+    weights = {score: float(n) for score, n in scores.items()}
+    means = {}
+    for k in ks:
+        for score in weights:
+            weights[score] *= max(0, score.passes - k + 1) / (score.attempts - k + 1)
+        means[k] = fsum(weights.values()) / evals
+    return means
+
+
+def rate_interval(scores: Scores) -> tuple[float, float]:
+    """Wilson's interval. With repeats it is taken on the effective number of attempts.
+
+    That number lies between the count of evals, when each always passes or always fails, and the
+    count of attempts, when they are all alike.
+    """
+    evals = sum(scores.values())
+    attempts = sum(score.attempts * n for score, n in scores.items())
+    mean, squares = _moments(scores)
+    if attempts == evals:
+        return wilson(mean, evals, Z95)
+    freedom = evals - 1 + DOUBT
+    spread = (squares / (mean * (1 - mean)) + DOUBT) / freedom if 0 < mean < 1 else 1
+    return wilson(mean, min(attempts, evals / min(spread, 1)), _student95(freedom))
+
+
+def wilson(rate: float, size: float, z: float) -> tuple[float, float]:
+    centre = (rate + z * z / (2 * size)) / (1 + z * z / size)
+    half = z * sqrt(rate * (1 - rate) / size + (z / (2 * size)) ** 2) / (1 + z * z / size)
+    return (centre - half if rate > 0 else 0.0), (centre + half if rate < 1 else 1.0)
+
+
+def _student95(freedom: int) -> float:
+    """The first two terms of the t quantile's expansion: importing scipy would slow every run."""
+    return Z95 + (Z95**3 + Z95) / (4 * freedom)
+
+
+def difference_interval(differences: Mapping[float, int]) -> tuple[float, float]:
+    """An interval for the mean of paired differences, given how many evals have each.
+
+    One imagined eval gains everything and one loses everything (Bonett and Price's adjustment),
+    so that runs which happen to agree do not get an interval of no width.
+    """
+    padded = Counter(differences) + Counter({-1.0: 1, 1.0: 1})
+    size = padded.total()
+    centre = fsum(value * n for value, n in padded.items()) / size
+    half = Z95 * sqrt(fsum((value - centre) ** 2 * n for value, n in padded.items())) / size
+    return max(-1.0, centre - half), min(1.0, centre + half)
