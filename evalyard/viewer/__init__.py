@@ -1,1 +1,1 @@
-"""A read-only site over the store."""
+"""A read-only site over the store, served on loopback or exported as files."""

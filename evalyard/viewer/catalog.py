@@ -1,0 +1,150 @@
+"""The store at one moment, as the pages see it. What several of them need is read once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import cached_property, lru_cache
+
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.base import Stored
+from evalyard.model.comparison import Comparison
+from evalyard.model.run import RunRecord, RunStatus
+from evalyard.model.summary import ExperimentSummary, Verdict
+from evalyard.results.comparison import compare_runs
+from evalyard.results.reader import Results
+from evalyard.results.store import Store
+from evalyard.results.summary import summarise
+from evalyard.results.trends import TrendPoint, trend
+
+_BATCH = 500
+
+
+class Entry(Stored):
+    """A row of `runs` without its list of evals, which may be long."""
+
+    run_id: str
+    experiment: str
+    status: RunStatus
+    started_at: datetime
+    ended_at: datetime | None = None
+    git_commit: str | None = None
+    flow_run_url: str | None = None
+    filtered: bool = False
+    reused: int = 0
+    rescored_from: str | None = None
+    agent: str
+    model: str | None = None
+    description: str | None = None
+    runs: int
+
+    @property
+    def whole(self) -> bool:
+        return self.status == "completed" and not self.filtered and not self.rescored_from
+
+
+Standing = tuple[Verdict, Entry]
+"""An eval's verdict, and the run that gave it."""
+
+
+class Catalog:
+    """It is for one thread at a time. `last` keeps only each experiment's newest runs."""
+
+    def __init__(self, store: Store, last: int | None = None) -> None:
+        # Stamped first, so that a change made meanwhile is noticed next time.
+        self.stamp = store.stamp()
+        self.results = Results(store)
+        self._last = last
+        self._points: dict[Entry, TrendPoint] = {}
+        self._standings: dict[tuple[Entry, ...], dict[str, Standing]] = {}
+        self.summary = lru_cache(maxsize=4)(self._summary)
+        self.comparison = lru_cache(maxsize=4)(self._comparison)
+        self.source = lru_cache(maxsize=256)(self.results.source)
+
+    def refreshed(self) -> "Catalog":
+        """This catalog or, if the store has changed, a new one. The old one is then closed."""
+        if self.results.store.stamp() == self.stamp:
+            return self
+        fresh = Catalog(self.results.store)
+        fresh._points = {entry: point for entry, point in self._points.items() if entry.ended_at}
+        fresh._standings = {
+            entries: standings
+            for entries, standings in self._standings.items()
+            if all(entry.ended_at and entry in fresh.entries.values() for entry in entries)
+        }
+        self.results.close()
+        return fresh
+
+    @cached_property
+    def experiments(self) -> dict[str, list[Entry]]:
+        """Each experiment's runs, oldest first."""
+        query = f"select {', '.join(Entry.model_fields)} from runs order by experiment, run_id"
+        found = defaultdict(list)
+        for row in self.results.rows(query):
+            found[row["experiment"]].append(Entry.model_validate(row))
+        return {
+            name: max(entries[-(self._last or 0) :], current(entries), key=len)
+            for name, entries in found.items()
+        }
+
+    @cached_property
+    def entries(self) -> dict[tuple[str, str], Entry]:
+        """By run id and experiment."""
+        runs = self.experiments.values()
+        return {(entry.run_id, entry.experiment): entry for entries in runs for entry in entries}
+
+    @cached_property
+    def points(self) -> dict[Entry, TrendPoint]:
+        """The rate and cost of every run."""
+        if missing := [entry for entry in self.entries.values() if entry not in self._points]:
+            found = trend(self.results, run_ids={entry.run_id for entry in missing})
+            by_key = {(point.run_id, point.experiment): point for point in found}
+            self._points |= {one: by_key[one.run_id, one.experiment] for one in missing}
+        return self._points
+
+    def count_runs(self) -> int:
+        """How many the store holds, whatever `last` is."""
+        return len(self.results.execute("select distinct run_id from runs").fetchall())
+
+    def record(self, entry: Entry) -> RunRecord:
+        return self.results.runs(entry.experiment, entry.run_id)[0]
+
+    def standings(self, experiment: str) -> dict[str, Standing]:
+        """Each eval's newest verdict since the last whole run, so a filtered rerun hides none."""
+        entries = tuple(current(self.experiments[experiment]))
+        if entries not in self._standings:
+            self._standings[entries] = self._newest_verdicts(entries)
+        return self._standings[entries]
+
+    def attempts(self, entry: Entry, eval_ids: Sequence[str]) -> Iterator[list[AttemptResult]]:
+        """The whole attempts of each of these evals in turn, read a batch at a time."""
+        size = max(1, _BATCH // entry.runs)
+        for batch in (eval_ids[at : at + size] for at in range(0, len(eval_ids), size)):
+            found: dict[str, list[AttemptResult]] = {eval_id: [] for eval_id in batch}
+            for result in self.results.attempts(entry.run_id, entry.experiment, batch):
+                found[result.eval_id].append(result)
+            yield from found.values()
+
+    def _summary(self, entry: Entry) -> ExperimentSummary:
+        return summarise(self.results, entry.run_id, entry.experiment).experiments[0]
+
+    def _comparison(self, a: Entry, b: Entry) -> Comparison:
+        return compare_runs(self.results, self.record(a), self.record(b))
+
+    def _newest_verdicts(self, entries: Sequence[Entry]) -> dict[str, Standing]:
+        found: dict[str, Standing] = {}
+        for entry in reversed(entries):
+            settled = {name for name, (verdict, _) in found.items() if verdict != "incomplete"}
+            if found and settled.issuperset(self.record(entry).eval_ids):
+                continue
+            older = {one.eval_id: (one.verdict, entry) for one in self.summary(entry).verdicts}
+            found = older | {
+                name: standing
+                for name, standing in found.items()
+                if name in settled or older.get(name, standing)[0] == "incomplete"
+            }
+        return found
+
+
+def current(entries: list[Entry]) -> list[Entry]:
+    """The newest whole run and those after it."""
+    return entries[max((at for at, entry in enumerate(entries) if entry.whole), default=0) :]

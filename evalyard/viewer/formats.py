@@ -1,0 +1,71 @@
+"""How values are written on a page. One that is unknown is a dash, never 0."""
+
+import json
+from datetime import UTC, datetime
+
+from evalyard.results import wording
+from evalyard.runtime.secrets import clip
+
+UNKNOWN = "–"
+LONGEST_TEXT = 1_000_000
+"""Characters of one value. `evalyard show` and `export` give the rest."""
+
+
+def percent(rate: float | None) -> str:
+    return UNKNOWN if rate is None else wording.percent(rate)
+
+
+def money(usd: float | None, partial: bool = False) -> str:
+    """`partial` says that there is more, of an unknown amount."""
+    if usd is None:
+        return UNKNOWN
+    amount = f"{usd:,.2f}" if usd >= 0.1 or not usd else f"{usd:.{4 if usd >= 0.001 else 6}f}"
+    return f"{'≥ ' if partial else ''}${amount}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def number(count: int | None) -> str:
+    return UNKNOWN if count is None else f"{count:,}"
+
+
+def decimal(score: float) -> str:
+    return f"{score:.3f}".removesuffix("0")
+
+
+def utc(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def share(part: float) -> str:
+    """A length in SVG, which needs no inline style."""
+    return f"{part:.2%}"
+
+
+def pretty(value: object) -> str:
+    """Text as it is, and anything else as indented JSON."""
+    return clip(_text(value, indent=2), LONGEST_TEXT)
+
+
+def gist(value: object) -> str:
+    """The start of a value, on one line."""
+    if isinstance(value, dict):
+        value = ", ".join(f"{key}={_text(item)}" for key, item in value.items())
+    return "" if value is None else clip(_text(value), 160)
+
+
+def _text(value: object, indent: int | None = None) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+
+
+FILTERS = (percent, money, duration, number, decimal, utc, share, pretty, gist)

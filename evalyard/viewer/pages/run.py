@@ -1,0 +1,28 @@
+"""One experiment's part in a run."""
+
+from evalyard.viewer import paths
+from evalyard.viewer.catalog import Catalog, Entry
+from evalyard.viewer.grid import Grid
+from evalyard.viewer.pages.page import Page
+
+
+def page(catalog: Catalog, entry: Entry) -> Page:
+    summary = catalog.summary(entry)
+    evals = {one.eval_id: (one.verdict, entry) for one in summary.verdicts}
+    entries = catalog.experiments[entry.experiment]
+    at = entries.index(entry)
+    context = {
+        "summary": summary,
+        "run": summary.run,
+        "grid": Grid(catalog.results, entry.experiment, evals),
+        "previous": previous(catalog, entry),
+        "older": entries[at - 1] if at else None,
+        "newer": next(iter(entries[at + 1 :]), None),
+    }
+    return Page(paths.run(entry), "run", context)
+
+
+def previous(catalog: Catalog, entry: Entry) -> Entry | None:
+    """The run that this one's summary compares it with, if the site has that run."""
+    change = catalog.summary(entry).change
+    return catalog.entries.get((change.a.run_id, entry.experiment)) if change else None

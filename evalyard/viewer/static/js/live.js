@@ -1,0 +1,41 @@
+// Follows the store: when it changes, this page's content is fetched again and swapped in.
+{
+  const { pulse, stamp: rendered } = document.currentScript.dataset;
+  const FOCUSABLE = "a, button, input, select, summary";
+  const PAUSE_MS = 1500;
+  let stamp = rendered;
+
+  // Keeps the reader's place: what is unfolded, what has the focus, and the caret.
+  const swap = (fresh) => {
+    const main = document.querySelector("main");
+    for (const { id, open } of main.querySelectorAll("details[id]")) {
+      fresh.getElementById(id)?.toggleAttribute("open", open);
+    }
+    const focused = document.activeElement;
+    const position = [...main.querySelectorAll(FOCUSABLE)].indexOf(focused);
+    const { scrollX, scrollY } = window;
+    main.replaceChildren(...fresh.querySelector("main").children);
+    document.dispatchEvent(new Event("refreshed"));
+    const heir = document.getElementById(focused.id) ?? main.querySelectorAll(FOCUSABLE)[position];
+    heir?.focus({ preventScroll: true });
+    heir?.setSelectionRange?.(focused.selectionStart, focused.selectionEnd);
+    scrollTo(scrollX, scrollY);
+  };
+
+  const refresh = async () => {
+    const latest = await (await fetch(pulse)).text();
+    if (latest === stamp) return;
+    const response = await fetch(location.href);
+    if (!response.ok) return;
+    swap(new DOMParser().parseFromString(await response.text(), "text/html"));
+    stamp = latest;
+  };
+
+  const follow = async () => {
+    const busy = document.hidden || getSelection().type === "Range";
+    // A stopped server is no error of the page's: it goes on from here when one is back.
+    if (!busy) await refresh().catch(() => {});
+    setTimeout(follow, PAUSE_MS);
+  };
+  setTimeout(follow, PAUSE_MS);
+}

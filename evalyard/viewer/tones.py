@@ -1,0 +1,35 @@
+"""The one word by which an attempt or an assertion is named and coloured."""
+
+from collections.abc import Iterable
+
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.evidence import AssertionResult
+from evalyard.reporters.failure import culprits
+
+ATTEMPT_STATES = ("passed", "failed", "errored", "skipped", "scored_only", "stopped")
+STATE_SQL = "case when scored_only then 'scored_only' else coalesce(outcome, 'stopped') end"
+_BY_GRAVITY = ("failed", "unavailable", "below_threshold", "passed", "scored_only")
+
+
+def state(result: AttemptResult) -> str:
+    return "scored_only" if result.scored_only else result.outcome or "stopped"
+
+
+def tone(check: AssertionResult) -> str:
+    if check.severity == "gate" or check.status == "unavailable":
+        return check.status
+    if check.threshold is None:
+        return "scored_only"
+    return "below_threshold" if check.status == "failed" else "passed"
+
+
+def gravest(checks: Iterable[AssertionResult]) -> str:
+    return min(map(tone, checks), key=_BY_GRAVITY.index)
+
+
+def culprit(result: AttemptResult) -> AssertionResult | None:
+    """The first assertion that stood in the way of a pass."""
+    return next(iter(culprits(result)), None)
+
+
+FILTERS = (state, tone, gravest, culprit)
