@@ -64,5 +64,7 @@ class RunRecord(Stored):
     """The command left out some of the experiment's evals."""
     reused: int = 0
     """How many evals came from the cache."""
+    timeout_override: float | None = None
+    """The `--timeout` that it was given, which `--resume` keeps."""
     rescored_from: str | None = None
     findings: Findings | None = None

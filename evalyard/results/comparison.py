@@ -61,8 +61,7 @@ def compare_tallies(
         cost_change_usd=_minus(other.cost_usd, one.cost_usd),
         duration_change_s=_minus(other.duration_s, one.duration_s),
         changes=tuple(change for kind in changes.values() for change in kind),
-        **{kind: [change.eval_id for change in found] for kind, found in changes.items()},
-        **rest,
+        **(rest | {kind: [each.eval_id for each in found] for kind, found in changes.items()}),
         **figures,
     )
     return comparison.model_copy(update={"sentences": tuple(comparison_sentences(comparison))})

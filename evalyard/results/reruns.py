@@ -13,6 +13,8 @@ from evalyard.results.statistics import Score
 EVALS_ALPHA = 0.04
 """The chance of a false regression, shared among the evals as if there were at least 20."""
 SUITE_ALPHA = 0.01
+MIN_SUITE_EVALS = 5
+"""Fewer evals than this doing worse is a matter for their own reruns, not a drop of the suite."""
 DAMAGED = 0.1
 """An eval that passes at times is flaky once its usual rate fits better than this share of it."""
 PLAUSIBLE = 0.01
@@ -130,18 +132,21 @@ class Inquiry:
             failed = (name for name, now in self._tonight.items() if now.verdict == "failed")
             return tuple(name for name in failed if found.get(name) in kinds)
 
-        others = (
+        others = [
             (self._pasts[name].peers, now.score)
             for name, now in self._tonight.items()
             if found.get(name) != "regressed"
-        )
+            and self._pasts[name].peers.attempts
+            and now.score.attempts
+        ]
+        worse = sum(now.rate < before.rate for before, now in others)
         return Findings(
             regressed=tuple(name for name in self._tonight if found.get(name) == "regressed"),
             excused=failing("flaky", "accepted"),
             accepted=failing("accepted"),
             never_passed=failing("never_passed"),
             undecided=failing("undecided"),
-            suite_dropped=suite_drop_p(others) <= SUITE_ALPHA,
+            suite_dropped=worse >= MIN_SUITE_EVALS and suite_drop_p(others) <= SUITE_ALPHA,
         )
 
 

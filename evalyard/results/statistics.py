@@ -83,13 +83,17 @@ def rate_interval(scores: Scores) -> tuple[float, float]:
     attempts = sum(score.attempts * n for score, n in scores.items())
     mean, squares = _moments(scores)
     if attempts == evals:
-        return wilson(mean, evals, Z95)
-    freedom = evals - 1 + DOUBT
-    spread = (squares / (mean * (1 - mean)) + DOUBT) / freedom if 0 < mean < 1 else 1
-    return wilson(mean, min(attempts, evals / min(spread, 1)), _student95(freedom))
+        return _wilson(mean, evals, Z95)
+    spread = 1.0
+    if 0 < mean < 1 and evals > 1:
+        observed = squares / (evals - 1) / (mean * (1 - mean))
+        # Near 0% or 100% the spread hangs on a few rare evals, which a sample can easily miss.
+        trust = 2 * min(mean, 1 - mean) * (evals - 1)
+        spread = min(1, (trust * observed + DOUBT) / (trust + DOUBT))
+    return _wilson(mean, min(attempts, evals / spread), _student95(evals - 1 + DOUBT))
 
 
-def wilson(rate: float, size: float, z: float) -> tuple[float, float]:
+def _wilson(rate: float, size: float, z: float) -> tuple[float, float]:
     centre = (rate + z * z / (2 * size)) / (1 + z * z / size)
     half = z * sqrt(rate * (1 - rate) / size + (z / (2 * size)) ** 2) / (1 + z * z / size)
     return (centre - half if rate > 0 else 0.0), (centre + half if rate < 1 else 1.0)

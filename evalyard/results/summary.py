@@ -40,6 +40,7 @@ def _summarise(results: Results, run: RunRecord) -> ExperimentSummary:
     previous = None if run.reused else results.previous(run)
     counted = tally_runs(results, [previous, run] if previous else [run])
     tallies = counted[run.run_id]
+    change = compare_tallies(previous, counted[previous.run_id], run, tallies) if previous else None
     verdicts = _verdicts(run, tallies)
     verdict_counts = Counter(one.verdict for one in verdicts)
     found = run.findings or Findings()
@@ -60,7 +61,7 @@ def _summarise(results: Results, run: RunRecord) -> ExperimentSummary:
         regressed=found.regressed,
         duration_s=(run.ended_at - run.started_at).total_seconds() if run.ended_at else None,
         soft_scores=_soft_scores(alone, run),
-        change=previous and compare_tallies(previous, counted[previous.run_id], run, tallies),
+        change=change,
         run=run,
         verdicts=verdicts,
     )

@@ -31,7 +31,8 @@ def trend(
     query = f"""
         select run_id, experiment, count(*), sum(spent), {names}
         from (
-            select run_id, experiment, sum(spent_usd) filter (cached_from is null), {", ".join(COUNTED)}
+            select run_id, experiment, sum(spent_usd) filter (cached_from is null),
+                {", ".join(COUNTED)}
             from (
                 select * replace (if(purpose = 'planned', outcome, null) as outcome)
                 from attempts where {chosen}
