@@ -1,21 +1,23 @@
 """The store at one moment, as the pages see it. What several of them need is read once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property, lru_cache
+from typing import Any, TypeVar, cast
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.base import Stored
 from evalyard.model.comparison import Comparison
 from evalyard.model.run import RunRecord, RunStatus
-from evalyard.model.summary import ExperimentSummary, Verdict
+from evalyard.model.summary import ExperimentSummary
 from evalyard.results.comparison import compare_runs
 from evalyard.results.reader import Results
 from evalyard.results.store import Store
 from evalyard.results.summary import summarise
 from evalyard.results.trends import TrendPoint, trend
 
+T = TypeVar("T")
 _BATCH = 500
 
 
@@ -42,10 +44,6 @@ class Entry(Stored):
         return self.status == "completed" and not self.filtered and not self.rescored_from
 
 
-Standing = tuple[Verdict, Entry]
-"""An eval's verdict, and the run that gave it."""
-
-
 class Catalog:
     """It is for one thread at a time. `last` keeps only each experiment's newest runs."""
 
@@ -55,7 +53,7 @@ class Catalog:
         self.results = Results(store)
         self._last = last
         self._points: dict[Entry, TrendPoint] = {}
-        self._standings: dict[tuple[Entry, ...], dict[str, Standing]] = {}
+        self._kept: dict[tuple[object, str], Any] = {}
         self.summary = lru_cache(maxsize=4)(self._summary)
         self.comparison = lru_cache(maxsize=4)(self._comparison)
         self.source = lru_cache(maxsize=256)(self.results.source)
@@ -66,10 +64,11 @@ class Catalog:
             return self
         fresh = Catalog(self.results.store)
         fresh._points = {entry: point for entry, point in self._points.items() if entry.ended_at}
-        fresh._standings = {
-            entries: standings
-            for entries, standings in self._standings.items()
-            if all(entry.ended_at and entry in fresh.entries.values() for entry in entries)
+        fresh._kept = {
+            (read, name): value
+            for (read, name), value in self._kept.items()
+            if fresh.experiments.get(name) == self.experiments[name]
+            and all(entry.status != "running" for entry in self.experiments[name])
         }
         self.results.close()
         return fresh
@@ -108,12 +107,11 @@ class Catalog:
     def record(self, entry: Entry) -> RunRecord:
         return self.results.runs(entry.experiment, entry.run_id)[0]
 
-    def standings(self, experiment: str) -> dict[str, Standing]:
-        """Each eval's newest verdict since the last whole run, so a filtered rerun hides none."""
-        entries = tuple(current(self.experiments[experiment]))
-        if entries not in self._standings:
-            self._standings[entries] = self._newest_verdicts(entries)
-        return self._standings[entries]
+    def kept(self, read: Callable[["Catalog", str], T], experiment: str) -> T:
+        """What `read` gives for this experiment, read again only once its runs have changed."""
+        if (read, experiment) not in self._kept:
+            self._kept[read, experiment] = read(self, experiment)
+        return cast(T, self._kept[read, experiment])
 
     def attempts(self, entry: Entry, eval_ids: Sequence[str]) -> Iterator[list[AttemptResult]]:
         """The whole attempts of each of these evals in turn, read a batch at a time."""
@@ -129,20 +127,6 @@ class Catalog:
 
     def _comparison(self, a: Entry, b: Entry) -> Comparison:
         return compare_runs(self.results, self.record(a), self.record(b))
-
-    def _newest_verdicts(self, entries: Sequence[Entry]) -> dict[str, Standing]:
-        found: dict[str, Standing] = {}
-        for entry in reversed(entries):
-            settled = {name for name, (verdict, _) in found.items() if verdict != "incomplete"}
-            if found and settled.issuperset(self.record(entry).eval_ids):
-                continue
-            older = {one.eval_id: (one.verdict, entry) for one in self.summary(entry).verdicts}
-            found = older | {
-                name: standing
-                for name, standing in found.items()
-                if name in settled or older.get(name, standing)[0] == "incomplete"
-            }
-        return found
 
 
 def current(entries: list[Entry]) -> list[Entry]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from evalyard.results.reader import Results
 
-EXAMPLES = 6
+EXAMPLES = 4
 
 
 class Cause(NamedTuple):
@@ -21,8 +21,8 @@ class Cause(NamedTuple):
     examples: list[tuple[str, int]]
 
 
-# The rows of a dataset share a line but may name their assertions apart, and errors that differ
-# only in their numbers are one error.
+# The rows of a dataset share a line but may name their assertions apart. A low soft score is no
+# cause beside a failed gate. Errors that differ only in their numbers are one error.
 _QUERY = rf"""
     with unpassed as (
         from attempts where experiment = $experiment and outcome in ('failed', 'errored')
@@ -31,7 +31,9 @@ _QUERY = rf"""
             coalesce(nullif(trim(source), ''), name) as label, label as kind,
             (loc ->> 'file') || ':' || (loc ->> 'line') as place
         from assertions semi join unpassed using (run_id, experiment, eval_id, attempt)
-        where status != 'passed' and not optional
+        where status = 'failed' or (status = 'unavailable' and not optional)
+        qualify severity = 'gate' or status = 'unavailable' or not bool_or(severity = 'gate')
+            over (partition by run_id, eval_id, attempt)
         union all by name
         select run_id, eval_id, attempt, true as is_error, error_kind as place,
             left(split_part(error, chr(10), 1), 200) as label,
@@ -39,7 +41,8 @@ _QUERY = rf"""
         from unpassed where error is not null
     )
     select run_id, is_error, min(label), place, if(min(name) = max(name), min(name), null),
-        left(min_by(detail, (eval_id, attempt)), 300), count(distinct (eval_id, attempt)) as attempts,
+        left(min_by(detail, (eval_id, attempt)), 300),
+        count(distinct (eval_id, attempt)) as attempts,
         list(distinct eval_id), min(distinct (eval_id, attempt), {EXAMPLES})
     from found group by run_id, is_error, kind, place order by attempts desc, min(label), place
 """

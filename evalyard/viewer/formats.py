@@ -1,6 +1,7 @@
 """How values are written on a page. One that is unknown is a dash, never 0."""
 
 import json
+import re
 from datetime import UTC, datetime
 
 from evalyard.results import wording
@@ -19,7 +20,8 @@ def money(usd: float | None, partial: bool = False) -> str:
     """`partial` says that there is more, of an unknown amount."""
     if usd is None:
         return UNKNOWN
-    amount = f"{usd:,.2f}" if usd >= 0.1 or not usd else f"{usd:.{4 if usd >= 0.001 else 6}f}"
+    digits = 2 if usd >= 0.1 else 4 if usd >= 0.001 else 6
+    amount = re.sub(r"(\.\d\d\d*?)0+$", r"\1", f"{usd:,.{digits}f}")
     return f"{'≥ ' if partial else ''}${amount}"
 
 

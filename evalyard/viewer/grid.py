@@ -8,11 +8,12 @@ from typing import Any
 from evalyard.results.reader import Results
 from evalyard.runtime.terminal import printable
 from evalyard.viewer import paths
-from evalyard.viewer.catalog import Standing
 from evalyard.viewer.causes import causes
 from evalyard.viewer.language import Language
+from evalyard.viewer.standings import MARKS, Standing
 from evalyard.viewer.tones import ATTEMPT_STATES, STATE_SQL
 
+_WORDS = (*ATTEMPT_STATES, *MARKS, "incomplete", "confirm")
 _LINKS_WITHOUT_SCRIPTS = 500
 _CELLS = f"""
     select run_id, eval_id, string_agg(
@@ -27,7 +28,7 @@ class Grid:
 
     def __init__(self, results: Results, experiment: str, evals: Mapping[str, Standing]) -> None:
         self._evals = evals
-        self._runs = {entry.run_id: entry for _, entry in evals.values()}
+        self._runs = {entry.run_id: entry for _, entry, _ in evals.values()}
         results = results.only(*self._runs)
         self.causes = causes(results, experiment)
         found = results.execute(_CELLS, [experiment]).fetchall()
@@ -41,16 +42,14 @@ class Grid:
                 {"folder": home + paths.run_folder(entry), "planned": entry.runs}
                 for entry in self._runs.values()
             ],
-            "words": {
-                word: language.term(word) for word in (*ATTEMPT_STATES, "incomplete", "confirm")
-            },
+            "words": {word: language.term(word) for word in _WORDS},
         }
 
     def first_links(self) -> Iterator[tuple[str, str]]:
         """The label and path of the first attempts, for a reader without JavaScript."""
         links = (
             (f"{name} #{cell}", paths.attempt(entry, name, int(cell.partition(":")[0])))
-            for name, (_, entry) in self._evals.items()
+            for name, (_, entry, _) in self._evals.items()
             for cell in self._cells.get((entry.run_id, name), ("",))[0].split()
         )
         return islice(links, _LINKS_WITHOUT_SCRIPTS)
@@ -61,16 +60,9 @@ class Grid:
         for position, cause in enumerate(self.causes):
             for name in cause.eval_ids:
                 blamed[cause.run_id, name].append(position)
-        for name, (verdict, entry) in self._evals.items():
+        for name, (verdict, entry, marks) in self._evals.items():
             key = entry.run_id, name
             cells, tags = self._cells.get(key, ("", ""))
             label = name if name.isprintable() else printable(name)
-            yield (
-                label,
-                paths.slug(name),
-                verdict,
-                cells,
-                tags,
-                blamed.get(key, ()),
-                positions[key[0]],
-            )
+            run = positions[entry.run_id]
+            yield label, paths.slug(name), verdict, marks, cells, tags, blamed.get(key, ()), run

@@ -59,14 +59,8 @@ def _environment(language: Language, other: Language, name: str) -> Environment:
         "summary_sentences": partial(summary_sentences, words=language.words),
         "comparison_sentences": partial(comparison_sentences, words=language.words),
     }
-    environment.globals.update(
-        language=language,
-        other_language=other,
-        project_name=name,
-        paths=paths,
-        charts=charts,
-        policy=POLICY,
-    )
+    environment.globals |= {"language": language, "other_language": other, "project_name": name}
+    environment.globals |= {"paths": paths, "charts": charts, "policy": POLICY}
     return environment
 
 

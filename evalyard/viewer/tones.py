@@ -1,8 +1,9 @@
-"""The one word by which an attempt or an assertion is named and coloured."""
+"""The one word by which an attempt, an assertion or a change is named and coloured."""
 
 from collections.abc import Iterable
 
 from evalyard.model.attempt import AttemptResult
+from evalyard.model.comparison import Comparison
 from evalyard.model.evidence import AssertionResult
 from evalyard.reporters.failure import culprits
 
@@ -32,4 +33,8 @@ def culprit(result: AttemptResult) -> AssertionResult | None:
     return next(iter(culprits(result)), None)
 
 
-FILTERS = (state, tone, gravest, culprit)
+def movement(change: Comparison) -> str:
+    return "regressed" if change.regressed and change.verdict != "worse" else change.verdict
+
+
+FILTERS = (state, tone, gravest, culprit, movement)

@@ -29,8 +29,8 @@ TOPICS = {
 }
 EVALS = [f"{topic}/{name}" for topic, names in TOPICS.items() for name in names.split()]
 BROKEN = ["orders/late", "orders/lost", "orders/split", "orders/customs", "orders/pickup"]
-BROKEN += ["refunds/partial", "refunds/twice"]
-MODELS = {"large": (0.97, 0.021), "medium": (0.88, 0.009), "small": (0.66, 0.002)}
+BROKEN += ["refunds/partial", "refunds/twice", "billing/card", "account/delete"]
+MODELS = {"large": (0.98, 0.021), "medium": (0.84, 0.009), "small": (0.6, 0.002)}
 PATCH = """--- a/cart.py
 +++ b/cart.py
 @@ -10,5 +10,7 @@ class Cart:
@@ -160,9 +160,7 @@ def _conversation(record, order, good):
         asked,
         {"type": "input.requested", "request": request},
     ]
-    reply = (
-        "Your parcel is at the depot and arrives on Thursday." if good else "Sorry, I cannot help."
-    )
+    reply = "Your parcel arrives on Thursday." if good else "Sorry, I cannot help."
     answer = {"text": "deny", "responses": [{"request_id": "r1", "option_id": "deny"}]}
     return [
         _turn(record, 0, {"text": "Order 1042 has not arrived. Where is it?"}, first, "waiting"),

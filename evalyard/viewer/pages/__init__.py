@@ -1,1 +1,1 @@
-"""What each screen shows. A function here gathers a `Page`, and the template of its name draws it."""
+"""What each screen shows. A function here gathers a `Page`, and a template draws it."""

@@ -8,9 +8,10 @@ from evalyard.viewer.pages.page import Page
 
 
 def page(catalog: Catalog, name: str) -> Page:
+    about = catalog.kept(member, name)
     context = {
-        "member": member(catalog, name),
+        "member": about,
         "runs": [(entry, catalog.points[entry]) for entry in reversed(catalog.experiments[name])],
-        "grid": Grid(catalog.results, name, catalog.standings(name)),
+        "grid": Grid(catalog.results, name, about.evals),
     }
     return Page(paths.experiment(name), "experiment", context)

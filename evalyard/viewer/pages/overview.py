@@ -3,36 +3,41 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple, get_args
 
+from evalyard.model.comparison import Comparison
 from evalyard.model.summary import Verdict
 from evalyard.results.trends import TrendPoint
-from evalyard.viewer import paths
+from evalyard.viewer import paths, standings
 from evalyard.viewer.catalog import Catalog, Entry, current
 from evalyard.viewer.pages.page import Page
+from evalyard.viewer.pages.run import previous
 
 
 class Member(NamedTuple):
-    """An experiment. `point` is of its last whole run with a rate, and `latest` is any kind."""
+    """An experiment. `point` and `change` are of its last whole run that has a rate."""
 
     name: str
     latest: Entry
     point: TrendPoint
     history: list[TrendPoint]
+    evals: dict[str, standings.Standing]
     verdicts: dict[Verdict, int]
+    change: Comparison | None
 
 
 def page(catalog: Catalog) -> Page:
     members = {
-        group: [member(catalog, name) for name in names] for group, names in groups(catalog).items()
+        group: [catalog.kept(member, name) for name in names]
+        for group, names in groups(catalog).items()
     }
     return Page(paths.OVERVIEW, "overview", {"groups": members})
 
 
 def groups(catalog: Catalog) -> dict[str, list[str]]:
-    """Experiments by their first folder. Those in none come first, under no name."""
+    """Experiments by their first folder, the largest group first. Those in none have no name."""
     found = defaultdict(list)
     for name in catalog.experiments:
         found[name.partition("/")[0] if "/" in name else ""].append(name)
-    return dict(sorted(found.items()))
+    return dict(sorted(found.items(), key=lambda group: -len(group[1])))
 
 
 def member(catalog: Catalog, name: str) -> Member:
@@ -40,6 +45,9 @@ def member(catalog: Catalog, name: str) -> Member:
     points = (catalog.points[entry] for entry in entries if entry.whole)
     history = [point for point in points if point.pass_at_k]
     point = history[-1] if history else catalog.points[current(entries)[0]]
-    counts = Counter(verdict for verdict, _ in catalog.standings(name).values())
+    evals = standings.newest(catalog, name)
+    counts = Counter(standing.verdict for standing in evals.values())
     verdicts = {verdict: counts[verdict] for verdict in get_args(Verdict)}
-    return Member(name, entries[-1], point, history, verdicts)
+    rated = catalog.entries[point.run_id, name]
+    change = catalog.summary(rated).change if previous(catalog, rated) else None
+    return Member(name, entries[-1], point, history, evals, verdicts, change)

@@ -1,6 +1,6 @@
 """One experiment's part in a run."""
 
-from evalyard.viewer import paths
+from evalyard.viewer import paths, standings
 from evalyard.viewer.catalog import Catalog, Entry
 from evalyard.viewer.grid import Grid
 from evalyard.viewer.pages.page import Page
@@ -8,13 +8,12 @@ from evalyard.viewer.pages.page import Page
 
 def page(catalog: Catalog, entry: Entry) -> Page:
     summary = catalog.summary(entry)
-    evals = {one.eval_id: (one.verdict, entry) for one in summary.verdicts}
     entries = catalog.experiments[entry.experiment]
     at = entries.index(entry)
     context = {
         "summary": summary,
         "run": summary.run,
-        "grid": Grid(catalog.results, entry.experiment, evals),
+        "grid": Grid(catalog.results, entry.experiment, standings.in_run(catalog, entry)),
         "previous": previous(catalog, entry),
         "older": entries[at - 1] if at else None,
         "newer": next(iter(entries[at + 1 :]), None),

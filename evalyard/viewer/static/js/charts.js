@@ -21,7 +21,7 @@
   const guide = (data, style) => ({ data, pointRadius: 0, pointHitRadius: 0, pointHoverRadius: 0, ...style });
 
   const withWhisker = (series) => {
-    const dots = { ...marks(series), pointRadius: 6, pointHoverRadius: 8, showLine: false };
+    const dots = { ...marks(series), pointRadius: 6, pointHoverRadius: 8, named: true };
     const style = { borderColor: dots.borderColor, borderWidth: 2, pointStyle: "line", pointRadius: 5 };
     const whiskers = series.points.map(({ x, low, high }) => guide([{ x, y: low }, { x, y: high }], style));
     return [dots, ...whiskers];
@@ -38,7 +38,7 @@
   const costAxis = () => ({
     beginAtZero: true,
     grace: "10%",
-    ticks: { maxTicksLimit: 6, format: { style: "currency", currency: "USD", currencyDisplay: "narrowSymbol", maximumSignificantDigits: 3 } },
+    ticks: { maxTicksLimit: 6, format: { style: "currency", currency: "USD", currencyDisplay: "narrowSymbol", minimumFractionDigits: 2, maximumFractionDigits: 6 } },
   });
 
   // Ticks sit on runs, since round numbers of milliseconds are not round dates.
@@ -62,6 +62,27 @@
     };
   };
 
+  // Writes a lone point's name beside it, on the side that has room, unless another name is there.
+  const names = {
+    id: "names",
+    afterDatasetsDraw(chart) {
+      const { ctx, chartArea } = chart;
+      const taken = [];
+      Object.assign(ctx, { font: `12px ${Chart.defaults.font.family}`, textAlign: "left", textBaseline: "middle" });
+      chart.data.datasets.forEach(({ label, named, borderColor }, index) => {
+        const [dot] = chart.getDatasetMeta(index).data;
+        if (!named || !dot) return;
+        const { width } = ctx.measureText(label);
+        const x = dot.x + 11 + width < chartArea.right ? dot.x + 11 : dot.x - 11 - width;
+        const y = Math.max(dot.y, chartArea.top + 9);
+        if (taken.some((box) => Math.abs(box.y - y) < 13 && box.x < x + width && x < box.x + box.width)) return;
+        taken.push({ x, y, width });
+        ctx.fillStyle = borderColor;
+        ctx.fillText(label, x, y);
+      });
+    },
+  };
+
   const KINDS = {
     cost: { datasets: withWhisker, axis: costAxis },
     time: { datasets: withBand, axis: timeAxis },
@@ -75,6 +96,7 @@
     const frame = { grid: { color: colour("line"), drawTicks: false }, border: { display: false } };
     new Chart(canvas, {
       type: "line",
+      plugins: [names],
       data: { datasets: series.flatMap(datasets) },
       options: {
         animation: false,
@@ -85,7 +107,7 @@
         onHover: (_, hits, chart) => (canvas.style.cursor = pointAt(chart, hits)?.href ? "pointer" : ""),
         scales: {
           x: { type: "linear", ...axis(series), grid: { display: false }, border: { color: colour("line") } },
-          y: { ...frame, min: 0, max: 1, ticks: { stepSize: 0.25, padding: 8, format: { style: "percent" } } },
+          y: { ...frame, min: 0, max: 1, ticks: { stepSize: 0.25, padding: 8, callback: (rate) => `${rate * 100}%` } },
         },
         plugins: {
           legend: { display: false },

@@ -11,7 +11,7 @@
     return made;
   };
 
-  const cellsOf = ([, slug, , attempts, , , run]) => {
+  const cellsOf = ([, slug, , , attempts, , , run]) => {
     const { folder, planned } = grid.runs[run];
     const cells = Array.from({ length: planned }, () => element("span", { className: "cell" }, "pending"));
     for (const attempt of attempts ? attempts.split(" ") : []) {
@@ -24,7 +24,7 @@
   };
 
   const rowOf = (data) => {
-    const [id, , verdict, , , causes] = data;
+    const [id, , verdict, marks, , , causes] = data;
     const row = find("row").content.cloneNode(true);
     const [name, attempts, badge, cause] = row.querySelectorAll("[data-slot]");
     const cells = cellsOf(data);
@@ -36,18 +36,17 @@
     attempts.append(...cells);
     badge.textContent = grid.words[verdict];
     badge.dataset.tone = verdict;
+    badge.after(...marks.map((mark) => element("span", { className: "tag nowrap", textContent: grid.words[mark] })));
     cause.textContent = causes.map((index) => grid.causes[index]).join(" · ");
     return row;
   };
-
-  const isFlaky = (attempts) => attempts.includes("passed") && /failed|errored/.test(attempts);
 
   const matching = (search, show) => {
     const holds = (text) => text.toLowerCase().includes(search);
     const causeHolds = grid.causes.map(holds);
     return grid.rows.filter(
-      ([id, , verdict, attempts, tags, causes]) =>
-        (!show || show === verdict || (show === "flaky" && isFlaky(attempts))) &&
+      ([id, , verdict, marks, , tags, causes]) =>
+        (!show || show === verdict || marks.includes(show)) &&
         (!search || holds(id) || holds(tags) || causes.some((index) => causeHolds[index])),
     );
   };
