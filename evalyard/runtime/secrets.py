@@ -1,5 +1,6 @@
 """Credentials that must not be written anywhere."""
 
+import json
 import os
 
 MIN_LENGTH = 12
@@ -10,9 +11,19 @@ _known: set[str] = set()
 
 
 def remember(value: str | None) -> None:
-    """Has this value masked from now on."""
-    if value and len(value) >= MIN_LENGTH:
-        _known.add(value)
+    """Has this value masked from now on: as it is, escaped, and line by line as in a diff."""
+    if not value or len(value) < MIN_LENGTH or value in _known:
+        return
+    forms = {value, *(line.strip() for line in value.splitlines())}
+    for _ in range(2):  # JSON often holds JSON.
+        forms |= {escaped for form in forms for escaped in _escapes(form)}
+    _known.update(form for form in forms if len(form) >= MIN_LENGTH)
+
+
+def _escapes(text: str) -> tuple[str, ...]:
+    as_json = json.dumps(text)[1:-1]
+    unicode_json = json.dumps(text, ensure_ascii=False)[1:-1]
+    return as_json, as_json.replace("/", "\\/"), unicode_json, repr(text)[1:-1]
 
 
 def remember_environment() -> None:
