@@ -12,8 +12,7 @@ from evalyard.project.plan import Plan
 from evalyard.reporters import failure, overview
 from evalyard.reporters.progress import Progress
 from evalyard.runtime.secrets import clip
-from evalyard.runtime.terminal import printable
-from evalyard.runtime.terminal import printable as spelt_out
+from evalyard.runtime.terminal import printable, spelt_out
 
 FAILURES_IN_FULL = 50
 """Each later one gets a single line."""
@@ -70,7 +69,7 @@ class Console:
     def on_eval_complete(self, result: AttemptResult) -> None:
         with self._lock:
             if result.outcome in ("failed", "errored"):
-                self._write(self._failure(result), result.outcome)
+                self._report_failure(result)
             elif result.outcome and not self._quiet and self._progress.total <= PASSES_LISTED:
                 self._write(self._line(result, _remark(result)), result.outcome)
             for diagnostic in result.diagnostics:
@@ -79,7 +78,7 @@ class Console:
 
     def on_run_complete(self, summary: RunSummary) -> None:
         self.close()
-        if self._failures > _CAUSES_AT_END:
+        if self._causes.total() > _CAUSES_AT_END:
             self._write("\nMost common causes:")
             for cause, count in self._causes.most_common(_CAUSES_AT_END):
                 self._write(f"{count:>7}  {cause}")
@@ -87,16 +86,17 @@ class Console:
             listed = overview.troubled(experiment)
             self._write("\n" + overview.render(experiment, listed, _LISTED_AT_END))
 
-    def _failure(self, result: AttemptResult) -> str:
+    def _report_failure(self, result: AttemptResult) -> None:
         cause = failure.cause(result)
-        self._failures += 1
         if cause in self._causes or len(self._causes) < _MAX_CAUSES:
             self._causes[cause] += 1
         if result.error_kind == "infra" and self._causes[cause] > 1:
-            return self._line(result, "the same infrastructure error as above")
+            return  # A dead endpoint is one piece of news, however many attempts it stops.
+        self._failures += 1
         if self._failures > FAILURES_IN_FULL:
-            return self._line(result, failure.reason(result))
-        return failure.describe(result)
+            self._write(self._line(result, failure.reason(result)), result.outcome)
+        else:
+            self._write(failure.describe(result), result.outcome)
 
     def _line(self, result: AttemptResult, remark: str) -> str:
         where = f" in {spelt_out(result.experiment)}" if self._several_experiments else ""

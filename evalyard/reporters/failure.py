@@ -7,8 +7,7 @@ from textwrap import indent
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.evidence import AssertionResult
 from evalyard.runtime.secrets import clip
-from evalyard.runtime.terminal import printable
-from evalyard.runtime.terminal import printable as spelt_out
+from evalyard.runtime.terminal import printable, spelt_out
 
 _MAX_ASSERTIONS = 10
 _MAX_TEXT = 2000

@@ -8,7 +8,7 @@ from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import EvalSummary, ExperimentSummary, RunSummary
 from evalyard.reporters import failure, overview
 from evalyard.reporters.files import FileReporter
-from evalyard.runtime.terminal import printable as spelt_out
+from evalyard.runtime.terminal import spelt_out
 
 _TAGS = {"failed": "failure", "errored": "error", "incomplete": "error", "skipped": "skipped"}
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error"}

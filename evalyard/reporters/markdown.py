@@ -7,7 +7,7 @@ from evalyard.model.summary import ExperimentSummary, RunSummary
 from evalyard.reporters import failure, overview
 from evalyard.reporters.files import FileReporter
 from evalyard.runtime.secrets import clip
-from evalyard.runtime.terminal import printable as spelt_out
+from evalyard.runtime.terminal import spelt_out
 
 _EVALS_LISTED = 30
 _FAILURES_DESCRIBED = 10

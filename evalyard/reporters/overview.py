@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evalyard.model.summary import EvalSummary, ExperimentSummary
-from evalyard.runtime.terminal import printable as spelt_out
+from evalyard.runtime.terminal import spelt_out
 
 
 def tally(experiment: ExperimentSummary) -> str:

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from evalyard.results.engine import Connection
 from evalyard.runtime.secrets import clip
-from evalyard.runtime.terminal import printable as spelt_out
+from evalyard.runtime.terminal import spelt_out
 
 TABLE_ROWS = 1000
 CELL_WIDTH = 200

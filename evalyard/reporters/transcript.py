@@ -10,8 +10,7 @@ from evalyard.model.attempt import AttemptResult
 from evalyard.model.evidence import TurnRecord
 from evalyard.reporters import failure, overview
 from evalyard.runtime.secrets import clip
-from evalyard.runtime.terminal import printable
-from evalyard.runtime.terminal import printable as spelt_out
+from evalyard.runtime.terminal import printable, spelt_out
 
 _MAX_VALUE = 4000
 

@@ -43,7 +43,9 @@ class Journal:
 
     def add_sources(self, sources: dict[str, str]) -> None:
         """Stores the text of project files, by relative path."""
-        rows = [{"file": file, "text": seal_text(text)} for file, text in sources.items()]
+        rows = [
+            {"file": seal_text(file), "text": seal_text(text)} for file, text in sources.items()
+        ]
         self._write({"sources": rows}, None, adds=True)
 
     def close(self) -> None:

@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-from collections import defaultdict
 
 from evalyard.results.places.protocol import Entry, Place
 
 JOURNALS = "journal"
 RESULTS = "results"
+_IN_JOURNAL = re.compile(rf"({JOURNALS}/[\w-]+\.[\w-]+\.[0-9a-f]{{8}})/[^/]+")
 
 
 def journal_folder(run_id: str, experiment: str) -> str:
@@ -34,13 +34,10 @@ def safe(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "-", text)[:80]
 
 
-def journals(place: Place) -> dict[str, list[Entry]]:
-    """The files in each journal's folder."""
-    found = defaultdict(list)
-    for entry in place.entries(JOURNALS):
-        if entry.name.count("/") == 2:
-            found[entry.name.rpartition("/")[0]].append(entry)
-    return found
+def journals(place: Place) -> list[str]:
+    """The journals' folders. Anything else that lies among them is not ours to touch."""
+    matches = (_IN_JOURNAL.fullmatch(entry.name) for entry in place.entries(JOURNALS))
+    return sorted({match[1] for match in matches if match})
 
 
 def segments(entries: list[Entry]) -> list[Entry]:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import duckdb
 
-from evalyard.model.run import RunRecord
 from evalyard.results import layout, staging
 from evalyard.results.engine import connect, literal
 from evalyard.results.places.protocol import Place, store_error
@@ -16,11 +15,9 @@ _OPTIONS = f"""
 """
 
 
-def write_tables(place: Place, run: RunRecord, bench: Path) -> None:
+def write_tables(place: Place, journal: staging.Staged, bench: Path) -> None:
     """Writes the run's file of each table: what that file held, updated by the journal."""
-    journal = staging.stage(place, run, bench)
-    if place.read(layout.record_file(layout.journal_folder(run.run_id, run.experiment))) is None:
-        return  # Another machine has just done this, and may have removed what was being copied.
+    run = journal.run
     stored = {entry.name: entry for entry in place.entries(layout.RESULTS)}
     names = {table: layout.parquet_file(table, run.run_id, run.experiment) for table in TABLES}
     # One thread keeps the memory flat on any machine, and leaves the cores to running agents.

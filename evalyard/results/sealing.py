@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from datetime import date, time
+from datetime import date, datetime, time
 from enum import Enum
 from typing import Any, TypeVar, cast
 
@@ -21,7 +21,7 @@ _MAX_INT_BITS = 10_000
 _IDS = frozenset(
     {"run_id", "experiment", "eval_id", "eval_ids", "cached_from", "rescored_from", "findings"}
     | {"flow_run_id", "task_run_id", "trace_id", "span_id", "parent_span_id", "git_commit"}
-    | {"fingerprint", "eval_hash", "row_hash", "inputs", "eval_file", "loc"}
+    | {"fingerprint", "eval_hash", "row_hash"}
 )
 
 M = TypeVar("M", bound=Given | Stored)
@@ -53,15 +53,9 @@ def seal_text(text: str) -> str:
 def _seal_fields(model: BaseModel, above: tuple[int, ...]) -> BaseModel:
     changed = {}
     for name, value in vars(model).items():
-        if value is None or name in _IDS:
+        if value is None or name in _IDS or type(value) is datetime:
             continue
-        if type(value) is str:
-            sealed = seal_text(value)
-        elif name in ("started_at", "ended_at"):
-            continue
-        else:
-            sealed = _seal(value, above)
-        if sealed is not value:
+        if (sealed := _seal(value, above)) is not value:
             changed[name] = sealed
     return model.model_copy(update=changed) if changed else model
 
@@ -134,4 +128,5 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    return "".join(str(value))
+    # NumPy's arrays and numbers have `tolist`. Joining turns a subclass of `str` into a plain one.
+    return value.tolist() if hasattr(type(value), "tolist") else "".join(str(value))

@@ -55,9 +55,4 @@ class Snapshot:
             return None
         self.scratch.mkdir(mode=0o700, exist_ok=True)
         live = self._place.is_live(folder)
-        try:
-            journal = staging.stage(self._place, run if live else killed(run), self.scratch)
-        except FileNotFoundError:
-            journal = None
-        # A journal that ended meanwhile may have been copied only in part.
-        return journal if read_record(self._place, folder) else None
+        return staging.stage(self._place, run if live else killed(run), self.scratch)

@@ -27,8 +27,19 @@ class Staged:
     longest_line: int
 
 
-def stage(place: Place, run: RunRecord, scratch: Path) -> Staged:
+def stage(place: Place, run: RunRecord, scratch: Path) -> Staged | None:
+    """Gives `None` if the journal ended meanwhile, in which case its rows are in Parquet."""
     folder = layout.journal_folder(run.run_id, run.experiment)
+    try:
+        journal = _copy(place, run, folder, scratch)
+    except FileNotFoundError:
+        if place.read(layout.record_file(folder)):
+            raise
+        return None
+    return journal if place.read(layout.record_file(folder)) else None
+
+
+def _copy(place: Place, run: RunRecord, folder: str, scratch: Path) -> Staged:
     segments = place.fetch(layout.segments(place.entries(folder)), scratch)
     record = to_json({"rows": {"runs": [run_row(run)]}}, inf_nan_mode="null") + b"\n"
     file = scratch / Path(folder).name

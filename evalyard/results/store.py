@@ -1,7 +1,6 @@
 """The store's writing side: a journal while a run lasts, and Parquet once it is over."""
 
 import hashlib
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,20 +25,14 @@ class Store:
     def begin(self, run: RunRecord, sources: dict[str, str]) -> "RunWriter":
         """Starts an experiment's part in a run, or goes on with one that has rows already."""
         folder = layout.journal_folder(run.run_id, run.experiment)
-        with reporting(self.place, "written"), self.place.workbench() as bench, ExitStack() as undo:
+        with reporting(self.place, "written"), self.place.workbench() as bench:
             if self.place.is_live(folder):
                 raise UsageError(
                     f"Run {run.run_id} of {run.experiment} is still going. "
                     "Wait for it to end, or interrupt it, before you resume it."
                 )
             self._recover(folder, bench)
-            release = undo.enter_context(ExitStack())
-            release.callback(self.place.claim(folder))
-            writer = RunWriter(self.place, run, release.close)
-            writer.add_sources(sources)
-            writer.update(run)
-            undo.pop_all()
-        return writer
+            return RunWriter(self.place, run, sources)
 
     def journal(self, run_id: str, experiment: str, shard: str) -> Journal:
         """A journal for a shard, in any process or on any machine, of a run that has begun."""
@@ -77,24 +70,24 @@ class Store:
             self.place.remove(folder)
             return None
         run = killed(run)
-        try:
-            _retire(self.place, run, bench, self.place.claim(folder))
-        except FileNotFoundError:
-            if read_record(self.place, folder) is not None:
-                raise
-            return None  # Another machine was quicker.
-        return run
+        with self.place.claim(folder):
+            return run if _retire(self.place, run, bench) else None
 
 
 class RunWriter(Journal):
     """Writes one experiment's part in a run, which is live until `finish` or the process ends."""
 
-    def __init__(self, place: Place, run: RunRecord, release: Callable[[], None]) -> None:
+    def __init__(self, place: Place, run: RunRecord, sources: dict[str, str]) -> None:
         self._run = run
         self._folder = layout.journal_folder(run.run_id, run.experiment)
-        self._release = release
         self._followed: dict[str, int] = {}
-        super().__init__(place, self._folder, "main")
+        with ExitStack() as stack:
+            stack.enter_context(place.claim(self._folder))
+            super().__init__(place, self._folder, "main")
+            stack.callback(self.close)
+            self.add_sources(sources)
+            self.update(run)
+            self._held = stack.pop_all()
 
     def update(self, run: RunRecord) -> None:
         """Replaces the run's record."""
@@ -117,12 +110,10 @@ class RunWriter(Journal):
 
     def finish(self, run: RunRecord) -> None:
         """Writes the Parquet files. If that fails, the journal stays readable and recoverable."""
-        self.close()
-        with reporting(self._place, "written"), ExitStack() as stack:
-            stack.callback(self._release)
+        with reporting(self._place, "written"), self._held:
             self.update(run)
-            bench = stack.enter_context(self._place.workbench())
-            _retire(self._place, seal_model(run), bench, self._release)
+            with self._place.workbench() as bench:
+                _retire(self._place, seal_model(run), bench)
 
 
 def read_record(place: Place, folder: str) -> RunRecord | None:
@@ -141,16 +132,18 @@ def killed(run: RunRecord) -> RunRecord:
     return run.model_copy(update={"status": "killed"})
 
 
-def _retire(place: Place, run: RunRecord, bench: Path, release: Callable[[], None]) -> None:
+def _retire(place: Place, run: RunRecord, bench: Path) -> bool:
+    """Replaces the journal by Parquet files. It is false if another machine did so first."""
     from evalyard.results.parquet import write_tables
+    from evalyard.results.staging import stage
 
     folder = layout.journal_folder(run.run_id, run.experiment)
-    try:
-        write_tables(place, run, bench)
-        place.remove(layout.record_file(folder))
-        place.remove(folder)
-    finally:
-        release()
+    if (journal := stage(place, run, bench)) is None:
+        return False
+    write_tables(place, journal, bench)
+    place.remove(layout.record_file(folder))
+    place.remove(folder)
+    return True
 
 
 def _place(location: str) -> Place:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
+from evalyard.results.sealing import seal
 
 NOON = datetime(2026, 3, 1, 12, 0, 0, 123456, tzinfo=UTC)
 LOC = {"file": "evals/orders/late_eval.py", "line": 8}
@@ -94,3 +95,14 @@ def full_attempt(*args, **fields):
         "log": ["looked it up"],
     }
     return attempt(*args, **defaults | fields)
+
+
+def save(store, results, record=None, sources=None, status="completed"):
+    """Stores a whole run of these attempts, and returns its record."""
+    ids = list(dict.fromkeys(result.eval_id for result in results))
+    record = record or run(results[0].run_id, results[0].experiment, eval_ids=ids)
+    writer = store.begin(record, sources or {})
+    for result in results:
+        writer.append(seal(result))
+    writer.finish(ended(record, status))
+    return ended(record, status)

@@ -4,8 +4,8 @@ import hashlib
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class Bucket:
         return sorted(
             Entry(path.removeprefix(f"{self._root}/"), info["size"], tokenize(info))
             for path, info in found.items()
+            if info["size"]  # An empty object stands for a folder.
         )
 
     def read(self, name: str, start: int = 0) -> bytes | None:
@@ -80,7 +81,7 @@ class Bucket:
         with _turn, tempfile.TemporaryDirectory(prefix="evalyard-") as folder:
             yield Path(folder)
 
-    def claim(self, folder: str) -> Callable[[], None]:
+    def claim(self, folder: str) -> AbstractContextManager[None]:
         return lease.hold(self, f"{folder}/live")
 
     def is_live(self, folder: str) -> bool:

@@ -5,9 +5,10 @@ import os
 import shutil
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from evalyard.results.places.protocol import Entry
 
@@ -47,12 +48,12 @@ class Folder:
         draft = self._new(name).with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             draft.write_bytes(content)
-            draft.replace(self._root / name)
+            self.publish(draft, name)
         finally:
             draft.unlink(missing_ok=True)
 
     def publish(self, file: Path, name: str) -> None:
-        # The journal goes next, so a power cut must not find this file still unwritten.
+        # Otherwise a power cut could leave the name without the content.
         with file.open("rb") as written:
             os.fsync(written)
         file.replace(self._new(name))
@@ -69,8 +70,7 @@ class Folder:
 
     @contextmanager
     def workbench(self) -> Iterator[Path]:
-        with self._new(".lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with self._lock(".lock"):
             self._hide_from_git()
             bench = self._root / ".workbench"
             self.remove(bench.name)
@@ -79,13 +79,9 @@ class Folder:
                 yield bench
             finally:
                 self.remove(bench.name)
-                # Closing alone would leave it locked by a child that was forked meanwhile.
-                fcntl.flock(lock, fcntl.LOCK_UN)
 
-    def claim(self, folder: str) -> Callable[[], None]:
-        lock = self._new(f"{folder}/live").open("ab")
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        return lock.close
+    def claim(self, folder: str) -> BinaryIO:
+        return self._lock(f"{folder}/live")
 
     def is_live(self, folder: str) -> bool:
         try:
@@ -97,11 +93,18 @@ class Folder:
             pass
         return False
 
+    def _lock(self, name: str) -> BinaryIO:
+        lock = self._new(name).open("ab", buffering=0)
+        # A forked child, such as a pool's worker, must not keep the lock when this process dies.
+        os.register_at_fork(after_in_child=lock.close)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return lock
+
     def _hide_from_git(self) -> None:
         """A folder that already holds the user's own files is theirs to ignore or not."""
-        if os.listdir(self._root) == [".lock"] or self._root.name == ".evalyard":
-            if not (self._root / ".gitignore").exists():
-                self.write(".gitignore", b"*\n")
+        names = os.listdir(self._root)
+        if ".gitignore" not in names and (names == [".lock"] or self._root.name == ".evalyard"):
+            self.write(".gitignore", b"*\n")
 
     def _new(self, name: str) -> Path:
         path = self._root / name

@@ -5,8 +5,8 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -17,8 +17,8 @@ RENEW_EVERY_S = 15
 LAPSES_AFTER_S = 90
 
 
-def hold(place: Place, name: str) -> Callable[[], None]:
-    """Takes the lease and renews it until the returned function is called."""
+@contextmanager
+def hold(place: Place, name: str) -> Iterator[None]:
     released = threading.Event()
 
     def renew() -> None:
@@ -30,16 +30,16 @@ def hold(place: Place, name: str) -> Callable[[], None]:
             with suppress(OSError):
                 renew()
 
-    def release() -> None:
+    renew()
+    keeper = threading.Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
         released.set()
         keeper.join()
         with suppress(OSError):
             place.remove(name)
-
-    renew()
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
-    return release
 
 
 def is_held(place: Place, name: str) -> bool:

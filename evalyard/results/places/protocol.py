@@ -1,6 +1,6 @@
 """What the store needs from the place that holds its files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -53,8 +53,8 @@ class Place(Protocol):
     def workbench(self) -> AbstractContextManager[Path]:
         """Waits for the turn to begin or end a journal, and gives an empty local folder."""
 
-    def claim(self, folder: str) -> Callable[[], None]:
-        """Makes the folder live until the process dies or the returned function is called."""
+    def claim(self, folder: str) -> AbstractContextManager[object]:
+        """Makes the folder live until the context is left or the process dies."""
 
     def is_live(self, folder: str) -> bool: ...
 
