@@ -1,5 +1,14 @@
 from .chat import chat_agent as chat_agent
-from .tracing.options import Tracing as Tracing
+from .coding.acp import acp_agent as acp_agent
+from .coding.bub import bub_agent as bub_agent
+from .coding.claude_code import claude_code_agent as claude_code_agent
+from .coding.codex import codex_agent as codex_agent
+from .coding.command import command_agent as command_agent
+from .coding.program import prompt_with_files as prompt_with_files
+from .coding.program import run_program as run_program
+from .coding.transcript import ProgramOutput as ProgramOutput
+from .coding.transcript import Reading as Reading
+from .coding.transcript import read_json_lines as read_json_lines
 from .converters.ai_sdk import from_ai_sdk as from_ai_sdk
 from .converters.anthropic import from_anthropic_message as from_anthropic_message
 from .converters.chat import from_chat_completion as from_chat_completion
@@ -9,6 +18,9 @@ from .converters.langchain import from_langchain_messages as from_langchain_mess
 from .converters.openai_agents import from_openai_agents as from_openai_agents
 from .converters.pydantic_ai import from_pydantic_ai as from_pydantic_ai
 from .converters.responses import from_responses as from_responses
+from .simulation import simulated_user as simulated_user
+from .tracing.options import Tracing as Tracing
+from .tracing.spans import kinds_by_name as kinds_by_name
 from .vocabulary import ActionCalled as ActionCalled
 from .vocabulary import ActionResult as ActionResult
 from .vocabulary import Compaction as Compaction
@@ -26,4 +38,3 @@ from .vocabulary import SubagentCompleted as SubagentCompleted
 from .vocabulary import Thinking as Thinking
 from .vocabulary import ToolCall as ToolCall
 from .vocabulary import normalize_tool_name as normalize_tool_name
-from .simulation import simulated_user as simulated_user

@@ -8,10 +8,10 @@ from typing import Any, Self
 from evalyard.model.usage import Usage, total_usage
 from evalyard.testing.loopback import Loopback, Response
 from evalyard.testing.script import HttpError, ModelReply, ModelRequest, Step, ToolUse
-from evalyard.testing.wire import anthropic, chat, responses
+from evalyard.testing.wire import anthropic, chat, gemini, responses
 from evalyard.testing.wire.protocol import Wire
 
-WIRES: tuple[Wire, ...] = (chat, responses, anthropic)
+WIRES: tuple[Wire, ...] = (chat, responses, anthropic, gemini)
 _JSON = {"content-type": "application/json"}
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
 
@@ -82,7 +82,7 @@ class ScriptedModel:
         usage = (reply.usage or self._usage).model_copy(update={"requests": 1})
         response = wire.response(request, reply, usage)
         self._bills.append(usage)
-        if request.body.get("stream"):
+        if request.body.get("stream") or request.path.endswith(":streamGenerateContent"):
             events = list(wire.stream(request, response))
             sent = "".join(events[:-1] if reply.cut else events)
             return Response(200, {"content-type": "text/event-stream"}, sent)

@@ -6,7 +6,7 @@ from typing import Any
 from evalyard.adapters.converters.anthropic import content_events
 from evalyard.adapters.converters.claude_usage import turn_usage
 from evalyard.adapters.converters.reading import first, get
-from evalyard.adapters.converters.turns import approval, whole_turn
+from evalyard.adapters.converters.turns import approval, ended, whole_turn
 from evalyard.adapters.errors import error_for_status
 from evalyard.model.errors import AgentError
 from evalyard.model.events import (
@@ -32,7 +32,7 @@ def from_claude_sdk_messages(messages: Iterable[Any], *, partial: bool = False) 
     messages = list(messages)
     results = [message for message in messages if _is_result(message)]
     last = results[-1] if results else None
-    trouble = _trouble(last)
+    trouble = trouble_of(last)
     if trouble and not partial:
         raise trouble
     stream = _Stream(results)
@@ -52,12 +52,15 @@ def _is_result(message: Any) -> bool:
     return get(message, "type") == "result" or get(message, "num_turns") is not None
 
 
-def _trouble(result: Any) -> AgentError | None:
+def trouble_of(result: Any) -> AgentError | None:
     if result is None:
         return AgentError("Claude's stream ended without a result message.", retryable=True)
     status = get(result, "api_error_status")
     if get(result, "is_error") and (status or get(result, "terminal_reason") == "api_error"):
-        return error_for_status(f"Claude's model request failed: {get(result, 'result')}", status)
+        message = f"Claude's model request failed: {get(result, 'result')}"
+        if status is None:  # The connection failed, or there was no key to send.
+            return AgentError(message, retryable="API Error" in message)
+        return error_for_status(message, status)
     return None
 
 
@@ -128,5 +131,4 @@ class _Stream:
 
     def _completed(self, call_id: str, output: Any, done: bool) -> SubagentCompleted:
         self._subagents.remove(call_id)
-        status = "completed" if done else "failed"
-        return SubagentCompleted(call_id=call_id, output=output, status=status)
+        return SubagentCompleted(call_id=call_id, output=output, status=ended(not done))

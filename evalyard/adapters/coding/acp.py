@@ -1,0 +1,58 @@
+"""Any program that speaks the Agent Client Protocol."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Literal
+
+from pydantic import Field
+
+from evalyard.adapters.agent import Agent
+from evalyard.adapters.coding.command import CommandSettings
+from evalyard.adapters.coding.settings import McpServer, McpServers
+from evalyard.adapters.context import AgentContext
+from evalyard.adapters.tracing.options import Tracing
+from evalyard.model.checking import build
+from evalyard.model.turn import Turn, TurnInput
+
+
+class AcpSettings(CommandSettings):
+    permissions: Literal["ask", "allow"] = "ask"
+    mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
+
+
+def acp_agent(
+    argv: Sequence[str],
+    *,
+    permissions: Literal["ask", "allow"] = "ask",
+    mcp_servers: McpServers | None = None,
+    name: str | None = None,
+    revision: str | None = None,
+    env: Mapping[str, str] | None = None,
+    api_key_env: str | Sequence[str] = (),
+    install: str | None = None,
+    files: Mapping[str, str] | None = None,
+    tracing: Tracing | None = None,
+) -> Agent:
+    """Keeps `argv` running for each session. The last seven keywords are `command_agent`'s.
+
+    A request for permission makes the turn `waiting`, unless `permissions` is `allow`.
+    """
+    fields = {name: value for name, value in locals().items() if value is not None}
+    settings = build(AcpSettings, "acp_agent", fields)
+    running: defaultdict[object, AsyncExitStack] = defaultdict(AsyncExitStack)
+
+    async def send(input: TurnInput, ctx: AgentContext) -> Turn:
+        from evalyard.adapters.coding.acp_session import open_session
+
+        if "acp" not in ctx.session.state:
+            session = await running[ctx.sandbox].enter_async_context(open_session(settings, ctx))
+            ctx.session.state["acp"] = session
+        turn: Turn = await ctx.session.state["acp"].send(input, ctx)
+        return turn
+
+    async def teardown(ctx: AgentContext) -> None:
+        if programs := running.pop(ctx.sandbox, None):
+            await programs.aclose()
+
+    return settings.agent("acp_agent", send, teardown)

@@ -1,0 +1,96 @@
+"""bub, a small agent that works with any model provider."""
+
+import json
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from evalyard.adapters.agent import Agent
+from evalyard.adapters.coding.bub_parser import parse_bub
+from evalyard.adapters.coding.builtin import Program
+from evalyard.adapters.coding.installing import install_program, script
+from evalyard.adapters.coding.program import run_program
+from evalyard.adapters.coding.settings import ProgramSettings, url_or_variable
+from evalyard.adapters.context import AgentContext
+from evalyard.adapters.tracing.options import Tracing
+from evalyard.adapters.tracing.spans import kinds_by_name
+from evalyard.model.errors import AgentError
+from evalyard.model.turn import Turn
+
+VERSION = "0.5.1"
+_DRIVER = ".evalyard/bub_driver.py"
+# The interpreter of the `bub` on PATH. Where its path is long, the first line names a shell.
+_FIND_PYTHON = """
+bub=$(readlink -f "$(command -v bub)") || { echo "bub is not on PATH." >&2; exit 127; }
+python=$(sed -n '1s/^#!\\(.*python.*\\)/\\1/p' "$bub")
+python=${python:-${bub%/*}/python}
+"""
+_INSTALL = f"""
+installed_version() {{ {_FIND_PYTHON} $python -c 'import bub; print(bub.__version__)'; }}
+install() {{ install_python_tool "bub[trace]==$VERSION" 12; }}
+"""
+
+
+def bub_agent(
+    *,
+    version: str | None = None,
+    api_key_env: str = "BUB_API_KEY",
+    base_url: str | None = None,
+    max_turns: int | None = None,
+    skills: Sequence[str | Path] = (),
+) -> Agent:
+    """bub. Its model is written `provider:model`; with `base_url` the provider may be left out."""
+    return BUB.agent(
+        "bub_agent",
+        version=version,
+        api_key_env=api_key_env,
+        base_url=url_or_variable(base_url, "BUB_API_BASE"),
+        max_turns=max_turns,
+        skills=skills,
+    )
+
+
+async def _run(settings: ProgramSettings, prompt: str, ctx: AgentContext) -> Turn:
+    ctx.session.capture(uuid.uuid4().hex)
+    given = {
+        "BUB_MODEL": _model(settings, ctx.model),
+        "BUB_API_KEY": settings.key,
+        "BUB_API_BASE": settings.base_url,
+        "BUB_MAX_STEPS": settings.max_turns,
+        "BUB_COMPLETION_ARGS": ctx.reasoning_effort
+        and json.dumps({"reasoning_effort": ctx.reasoning_effort}),
+        # A prompt that starts with the prefix, a comma by default, is run in a shell.
+        "BUB_COMMAND_PREFIX": uuid.uuid4().hex,
+    }
+    driver = [f"{ctx.sandbox.home}/{_DRIVER}", str(ctx.session.id)]
+    return await run_program(
+        ctx,
+        ["sh", "-c", f'{_FIND_PYTHON} exec $python "$@"', "bub", *driver],
+        name="bub",
+        prompt=prompt,
+        env={name: str(value) for name, value in given.items() if value},
+        parse=lambda output: parse_bub(output.stdout),
+    )
+
+
+def _model(settings: ProgramSettings, model: str | None) -> str | None:
+    if settings.base_url:
+        return f"openai:{model}" if model and ":" not in model else model
+    if model is None and settings.api_key_env not in ("BUB_API_KEY", "OPENROUTER_API_KEY"):
+        raise AgentError(
+            f"bub's default model is OpenRouter's, which would be sent {settings.api_key_env}. "
+            'Give the experiment a model, such as model="openai:gpt-5".'
+        )
+    return model
+
+
+BUB = Program(
+    name="bub",
+    installation=partial(install_program, "bub", default=VERSION, steps=_INSTALL),
+    files=lambda settings, ctx: {_DRIVER: script("bub_driver.py")},
+    skills_folder=".agents/skills",
+    run=_run,
+    tracing=Tracing(),
+    span_mapper=kinds_by_name({"invoke_agent bub": "turn"}),
+)

@@ -1,0 +1,116 @@
+"""Any program as an agent."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import Field, InstanceOf, field_validator
+
+from evalyard.adapters.agent import Agent, Hook, Send
+from evalyard.adapters.coding.program import ending, prompt_with_files, run_program
+from evalyard.adapters.coding.settings import digest, require_keys
+from evalyard.adapters.coding.transcript import ProgramOutput, Reading
+from evalyard.adapters.context import AgentContext
+from evalyard.adapters.converters.turns import said
+from evalyard.adapters.tracing.options import Tracing
+from evalyard.model.base import Given
+from evalyard.model.checking import build
+from evalyard.model.events import ErrorEvent
+from evalyard.model.settings import Installation
+from evalyard.model.turn import Turn, TurnInput
+from evalyard.runtime.secrets import read_secret
+
+_NOT_STARTED = (126, 127)
+
+
+class CommandSettings(Given):
+    """What is said of a program that Evalyard does not know."""
+
+    argv: Annotated[list[str], Field(min_length=1)]
+    name: str | None = None
+    revision: str | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    api_key_env: list[str] = Field(default_factory=list)
+    install: str | None = None
+    files: dict[str, str] = Field(default_factory=dict)
+    tracing: InstanceOf[Tracing] | None = Field(default=None, exclude=True)
+
+    @field_validator("api_key_env", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
+
+    @property
+    def title(self) -> str:
+        return self.name or self.argv[0].rpartition("/")[2]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.env | {name: read_secret(name) or "" for name in self.api_key_env}
+
+    def agent(self, factory: str, send: Send, teardown: Hook | None = None) -> Agent:
+        async def setup(ctx: AgentContext) -> None:
+            if self.files:
+                await ctx.sandbox.write_files(self.files, target_dir=ctx.sandbox.home)
+
+        return Agent(
+            kind="sandbox",
+            name=self.title,
+            send=send,
+            setup=setup,
+            teardown=teardown,
+            revision=self.revision,
+            tracing=self.tracing,
+            options={"settings": digest(self.model_dump_json())},
+            installation=Installation(name=self.title, script=self.install)
+            if self.install
+            else None,
+            preflight=lambda backend: require_keys(factory, self.api_key_env),
+        )
+
+
+def command_agent(
+    argv: Sequence[str],
+    *,
+    name: str | None = None,
+    revision: str | None = None,
+    env: Mapping[str, str] | None = None,
+    api_key_env: str | Sequence[str] = (),
+    install: str | None = None,
+    files: Mapping[str, str] | None = None,
+    tracing: Tracing | None = None,
+) -> Agent:
+    """Runs `argv` for each turn with the prompt on its standard input. What it prints is the reply.
+
+    `api_key_env` names this host's variables to pass on, `install` is bash that installs under
+    `$PREFIX` once per image, and `files` are written below the sandbox's HOME.
+    """
+    fields = {name: value for name, value in locals().items() if value is not None}
+    settings = build(CommandSettings, "command_agent", fields)
+
+    async def send(input: TurnInput, ctx: AgentContext) -> Turn:
+        ctx.session.capture(str(uuid.uuid4()))
+        told = {
+            "EVALYARD_MODEL": ctx.model,
+            "EVALYARD_REASONING_EFFORT": ctx.reasoning_effort,
+            "EVALYARD_SESSION_ID": ctx.session.id,
+        }
+        return await run_program(
+            ctx,
+            settings.argv,
+            prompt=await prompt_with_files(input, ctx),
+            env=settings.variables | {name: value for name, value in told.items() if value},
+            parse=_parse,
+        )
+
+    return settings.agent("command_agent", send)
+
+
+def _parse(output: ProgramOutput) -> Reading:
+    events = said(output.stdout.strip())
+    if output.exit_code:
+        problem = f"The program exited with code {output.exit_code}. {ending(output.stderr)}"
+        events.append(ErrorEvent(message=problem))
+    status = "completed" if output.exit_code == 0 else "failed"
+    turn = Turn(status=status, events=tuple(events), events_complete=False)
+    return Reading(turn, finished=output.exit_code not in _NOT_STARTED)

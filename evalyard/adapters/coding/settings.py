@@ -1,0 +1,119 @@
+"""What the built-in coding agents can be given, and what must hold before they start."""
+
+import hashlib
+import ipaddress
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, JsonValue, model_validator
+
+from evalyard.model.base import Given
+from evalyard.model.errors import UsageError
+from evalyard.runtime import inputs
+from evalyard.runtime.root import project_relative, project_root
+from evalyard.runtime.secrets import read_secret
+
+McpServers = Mapping[str, Mapping[str, Any]]
+
+
+class McpServer(Given):
+    """A program in the sandbox (`command`, `args`, `env`) or a service (`url`, `headers`)."""
+
+    command: str | None = None
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    url: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("Give exactly one of command and url")
+        return self
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+
+def _an_exact_version(version: str) -> str:
+    if not re.fullmatch(r"\d+\.\d+\.\d+[\w.+-]*", version):
+        raise ValueError("Give an exact version, such as '1.2.3'")
+    return version
+
+
+def _a_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("Give a URL that starts with http:// or https://")
+    return url
+
+
+def _a_skill(given: Path) -> Path:
+    folder = project_root() / given
+    if not (folder / "SKILL.md").is_file():
+        raise ValueError("Give a folder that holds a SKILL.md, relative to the project root")
+    inputs.register(folder)
+    return folder
+
+
+class ProgramSettings(Given):
+    version: Annotated[str, AfterValidator(_an_exact_version)] | None = None
+    api_key_env: str
+    base_url: Annotated[str, AfterValidator(_a_url)] | None = None
+    max_turns: Annotated[int, Field(strict=True, ge=1)] | None = None
+    mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
+    skills: list[Annotated[Path, AfterValidator(_a_skill)]] = Field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return read_secret(self.api_key_env) or ""
+
+    @property
+    def options(self) -> dict[str, JsonValue]:
+        """For the fingerprint. A URL or a server's settings may hold a credential."""
+        return {
+            "max_turns": self.max_turns,
+            "skills": [project_relative(skill) for skill in self.skills],
+            "endpoints": digest(self.model_dump_json(include={"base_url", "mcp_servers"})),
+        }
+
+    def check(self, factory: str, backend: Any) -> None:
+        require_keys(factory, [self.api_key_env])
+        if backend is not None and not backend.network and not _is_loopback(self.base_url):
+            raise UsageError(
+                f"{factory} cannot reach its model from a {backend.name} sandbox with no network. "
+                "Give the sandbox network=True."
+            )
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def url_or_variable(base_url: str | None, variable: str) -> str | None:
+    """A key that belongs to the gateway in the program's own variable must go only there."""
+    return base_url or os.environ.get(variable) or None
+
+
+def require_keys(factory: str, variables: Iterable[str]) -> None:
+    for variable in variables:
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable):  # Not shown, since it may be the key.
+            raise UsageError(f"{factory}: api_key_env is the name of a variable, not its value.")
+        if read_secret(variable) is None:
+            raise UsageError(
+                f"{factory} needs an API key in {variable}, which is not set. "
+                "Export it, put it in the project's .env, or name another with api_key_env=."
+            )
+
+
+def _is_loopback(url: str | None) -> bool:
+    host = urlsplit(url or "").hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
