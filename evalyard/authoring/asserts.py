@@ -1,0 +1,115 @@
+"""Makes bare `assert` statements record themselves, and dropped coroutines an error.
+
+`instrument` rewrites a module to call the other public functions here.
+"""
+
+import ast
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from evalyard.authoring.awaiting import never_awaited
+from evalyard.authoring.places import here
+from evalyard.authoring.recorder import active
+from evalyard.model.errors import AuthoringError
+from evalyard.scoring.display import show
+from evalyard.scoring.grade import PASSED, Grade, truth
+
+# No identifier starts with @, so these cannot clash with the module's own names.
+_HOOKS, _COMPLAINT = "@asserts", "@complaint"
+
+RECORDED = "Evalyard recorded this as a failed gate."
+
+_COMPARISONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "Eq": ("==", operator.eq),
+    "NotEq": ("!=", operator.ne),
+    "Lt": ("<", operator.lt),
+    "LtE": ("<=", operator.le),
+    "Gt": (">", operator.gt),
+    "GtE": (">=", operator.ge),
+    "Is": ("is", operator.is_),
+    "IsNot": ("is not", operator.is_not),
+    "In": ("in", lambda item, container: item in container),
+    "NotIn": ("not in", lambda item, container: item not in container),
+}
+
+
+def instrument(tree: ast.Module) -> ast.Module:
+    """The module, rewritten in place. Outside a test its asserts behave as they always do."""
+    _Rewriter().visit(tree)
+    position = int(ast.get_docstring(tree, clean=False) is not None)
+    while position < len(tree.body) and getattr(tree.body[position], "module", "") == "__future__":
+        position += 1
+    tree.body.insert(position, ast.Import([ast.alias(__name__, _HOOKS)]))
+    return ast.fix_missing_locations(tree)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        """`if complaint := holds(test): raise failure(complaint, message)`"""
+        test = node.test
+        if isinstance(test, ast.Compare) and len(test.ops) == 1:
+            comparison = ast.Constant(type(test.ops[0]).__name__)
+            check = _hook("compares", test.left, comparison, test.comparators[0])
+        elif isinstance(test, ast.Tuple) and test.elts:
+            check = _hook("refuse_tuple")
+        else:
+            check = _hook("holds", test)
+        error = _hook("failure", ast.Name(_COMPLAINT, ast.Load()), *filter(None, [node.msg]))
+        checked = ast.NamedExpr(ast.Name(_COMPLAINT, ast.Store()), check)
+        return ast.copy_location(ast.If(checked, [ast.Raise(error)], []), node)
+
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        if isinstance(node.value, ast.Call):
+            node.value = _hook("drop", node.value)
+        return node
+
+
+def _hook(name: str, *arguments: ast.expr) -> ast.Call:
+    function = ast.Attribute(ast.Name(_HOOKS, ast.Load()), name, ast.Load())
+    return ast.Call(function, list(arguments), [])
+
+
+def holds(value: Any) -> str | None:
+    """Records a pass, or returns what to say about the failure."""
+    return _passed() if truth(value) else f"the value is {show(value)}"
+
+
+def compares(left: Any, comparison: str, right: Any) -> str | None:
+    """As `holds`, with both sides in the complaint."""
+    symbol, compare = _COMPARISONS[comparison]
+    _refuse_awaitable(left)
+    _refuse_awaitable(right)
+    return _passed() if compare(left, right) else f"{show(left)} {symbol} {show(right)} is false"
+
+
+def refuse_tuple() -> None:
+    raise AuthoringError(f"{here()}: `assert (test, message)` always holds. Drop the brackets.")
+
+
+def failure(complaint: str, *message: Any) -> AssertionError:
+    """Records the failure at once, so that it counts even if the test catches the error."""
+    error = AssertionError(*message)
+    if recorder := active.get():
+        detail = f"{error}: {complaint}" if message else complaint
+        recorder.record("assert", lambda: Grade(0.0, detail))
+        error.add_note(RECORDED)
+    return error
+
+
+def drop(value: Any) -> None:
+    """Takes the result of a call that is a statement of its own."""
+    if inspect.iscoroutine(value):
+        _refuse_awaitable(value)
+
+
+def _refuse_awaitable(value: Any) -> None:
+    if inspect.iscoroutine(value) and (recorder := active.get()):
+        value.close()
+        recorder.abort(never_awaited("this call", here()))
+
+
+def _passed() -> None:
+    if recorder := active.get():
+        recorder.record("assert", lambda: PASSED)

@@ -1,0 +1,141 @@
+"""`t`, the object that a test is given."""
+
+import inspect
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
+
+from evalyard.adapters.context import AgentContext, Signal
+from evalyard.authoring.driver import Driver
+from evalyard.authoring.files import FileRef
+from evalyard.authoring.judging import Judge
+from evalyard.authoring.places import Place, here
+from evalyard.authoring.recorder import Handle, group
+from evalyard.authoring.session import Session
+from evalyard.authoring.signals import Stop
+from evalyard.model.errors import AuthoringError
+from evalyard.scoring import arguments
+from evalyard.scoring.activity import summarise_activity
+from evalyard.scoring.grade import Graded, Weight, Weighted
+from evalyard.scoring.matcher import Matcher
+from evalyard.scoring.transcript import Scope
+
+if TYPE_CHECKING:
+    from evalyard.authoring.sandbox_view import SandboxView
+
+T = TypeVar("T")
+
+
+class EvalContext(Session):
+    """Drives the main session. Its assertions cover every session, once the test has ended."""
+
+    def __init__(self, driver: Driver, ctx: AgentContext, sandbox: "SandboxView | None") -> None:
+        super().__init__(driver, ctx)
+        self.sandbox = sandbox or cast("SandboxView", _NoSandbox(driver.agent.name))
+        self.eval_id: str = ctx.eval_id
+        self.attempt: int = ctx.attempt
+        self.model: str | None = ctx.model
+        self.reasoning_effort: str | None = ctx.reasoning_effort
+        self.flags: Mapping[str, Any] = ctx.flags
+        self.signal: Signal = ctx.signal
+        self.log: Callable[[str], None] = ctx.log
+
+    def _assert(self, name: str, rule: Callable[[Scope], Graded]) -> Handle:
+        return self._recorder.defer(name, lambda: rule(self._driver.transcript.scope()))
+
+    @property
+    def judge(self) -> Judge:
+        """Assertions that a model grades, by default on the main session as the test leaves it."""
+        return Judge(self._recorder, self._scope, late=True)
+
+    @property
+    def o11y(self) -> Any:
+        """The activity summary so far, as a dict whose keys are also attributes."""
+        return _with_attributes(summarise_activity(self._driver.transcript.scope()))
+
+    def new_session(self) -> Session:
+        """An independent conversation in the same attempt and sandbox."""
+        return Session(self._driver, self._ctx.for_new_session())
+
+    def group(self, title: str) -> AbstractContextManager[None]:
+        """Labels the assertions that are recorded inside the block."""
+        return group(arguments.text(title, "t.group", "a title"))
+
+    def skip(self, reason: str) -> NoReturn:
+        """Ends the test as `skipped`, unless a gate has already failed."""
+        self._recorder.skip_reason = arguments.text(reason, "t.skip", "a reason")
+        raise Stop
+
+    def check(self, value: Any, matcher: Matcher) -> Handle:
+        """Records how the value, as it is now, fares under the matcher. The test goes on."""
+        _check_arguments("t.check", value, matcher)
+        name, weight = matcher.name, matcher.weight
+        if isinstance(value, FileRef):
+            return self._recorder.defer(name, lambda: value.graded(matcher.grade), weight)
+        return self._recorder.record(name, lambda: matcher.grade(value), weight)
+
+    @overload
+    def require(self, value: FileRef, matcher: Matcher) -> Coroutine[Any, Any, str]: ...
+    @overload
+    def require(self, value: T, matcher: Matcher) -> Coroutine[Any, Any, T]: ...
+    def require(self, value: Any, matcher: Matcher) -> Coroutine[Any, Any, Any]:
+        """A gate that is graded at once: returns the value, or stops the test."""
+        _check_arguments("t.require", value, matcher)
+        return self._recorder.track("require", self._require(value, matcher, here()))
+
+    async def _require(self, value: Any, matcher: Matcher, place: Place) -> Any:
+        def grade(read: Any) -> Graded:
+            nonlocal value
+            value = read
+            return matcher.grade(read)
+
+        def grader() -> Graded:
+            return value.graded(grade) if isinstance(value, FileRef) else grade(value)
+
+        gate = Weight("gate", matcher.weight.as_gate().threshold)
+        if not await self._recorder.demand(matcher.name, grader, gate, place):
+            raise Stop
+        return value
+
+
+def _check_arguments(caller: str, value: Any, matcher: Any) -> None:
+    if isinstance(value, Weighted):
+        arguments.refuse(caller, "a value first and a matcher second", value)
+    if inspect.isawaitable(value):
+        if inspect.iscoroutine(value):
+            value.close()
+        raise AuthoringError(f"{here()}: the value in {caller} was never awaited. Add `await`.")
+    if not isinstance(matcher, Matcher):
+        if getattr(matcher, "__module__", "").startswith("evalyard.") and callable(matcher):
+            mend = f"Call it: {matcher.__name__}(...)."
+        elif callable(matcher):
+            mend = "Wrap it in satisfies(...) or, for an autoevals scorer, from_autoevals(...)."
+        else:
+            mend = "Wrap it in equals(...) or includes(...)."
+        arguments.refuse(caller, "a matcher from evalyard.expect", matcher, f" {mend}")
+
+
+class _NoSandbox:
+    def __init__(self, agent: str) -> None:
+        self._agent = agent
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise AuthoringError(
+            f"{here()}: t.sandbox.{name} needs a sandbox, but the agent {self._agent!r} is remote. "
+            "Run this eval with a sandbox agent (define_sandbox_agent), or remove the call."
+        )
+
+
+class _Attributes(dict[str, Any]):
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"The activity summary has no {name!r}, only {', '.join(self)}.")
+        return self[name]
+
+
+def _with_attributes(data: Any) -> Any:
+    if isinstance(data, dict):
+        return _Attributes({key: _with_attributes(item) for key, item in data.items()})
+    return [_with_attributes(item) for item in data] if isinstance(data, list) else data

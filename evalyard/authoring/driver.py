@@ -1,0 +1,111 @@
+"""Calls the adapter, and records each turn however the call ends."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import ValidationError
+
+from evalyard.adapters.agent import Agent
+from evalyard.adapters.context import AgentContext
+from evalyard.authoring.recorder import Recorder, recording
+from evalyard.authoring.replies import describe, read_reply, tidy
+from evalyard.authoring.signals import AdapterFailure, MalformedTurn
+from evalyard.model.events import Loc
+from evalyard.model.evidence import TurnRecord
+from evalyard.model.settings import JudgeSettings
+from evalyard.model.turn import Turn, TurnInput
+from evalyard.runtime.threads import call
+from evalyard.scoring.cost import Prices
+from evalyard.scoring.transcript import Scope, Transcript
+from evalyard.scoring.turns import cut_short
+
+
+class Driver:
+    """What all the sessions of one attempt share."""
+
+    def __init__(
+        self, agent: Agent, recorder: Recorder, prices: Prices, judge: JudgeSettings
+    ) -> None:
+        self.agent = agent
+        self.recorder = recorder
+        self.prices = prices
+        self.judge = judge
+        self.transcript = Transcript()
+        self.user_costs: list[float | None] = []
+        self.around_send: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
+        self.session_numbers = itertools.count()
+        self._turn_numbers = itertools.count()
+        self._sandbox_lock = asyncio.Lock() if agent.kind == "sandbox" else None
+
+    def session_lock(self) -> asyncio.Lock:
+        """Sends on one session are serial, as are all that share a sandbox."""
+        return self._sandbox_lock or asyncio.Lock()
+
+    async def send(
+        self, session: int, ctx: AgentContext, input: TurnInput, loc: Loc, timeout: float | None
+    ) -> Scope:
+        """The caller holds the session's lock."""
+        async with self.around_send():
+            index, started_at, start = next(self._turn_numbers), datetime.now(UTC), time.monotonic()
+            if ctx.telemetry is not None:
+                ctx.telemetry.begin_turn(index)
+
+            def record(turn: Turn) -> Scope:
+                return self.transcript.add(
+                    TurnRecord(
+                        index=index,
+                        session=session,
+                        input=input,
+                        turn=turn,
+                        loc=loc,
+                        started_at=started_at,
+                        duration_s=time.monotonic() - start,
+                        cost_usd=self.prices.cost(turn.usage, ctx.model),
+                    )
+                )
+
+            limit = asyncio.timeout(timeout)
+            try:
+                async with limit:
+                    turn = await self._reply(input, ctx)
+            except BaseException as error:
+                timed_out = limit.expired() and isinstance(error, Exception)
+                reason = f"it timed out after {timeout:g} s" if timed_out else _why(error, ctx)
+                scope = record(tidy(cut_short(ctx.take_kept(), reason), input.text))
+                if timed_out:
+                    return scope
+                if isinstance(error, AdapterFailure):
+                    self.recorder.abort(error)
+                raise
+            ctx.take_kept()
+            return record(turn)
+
+    async def _reply(self, input: TurnInput, ctx: AgentContext) -> Turn:
+        try:
+            with recording(None):
+                return read_reply(await call(self.agent.send, input, ctx), input.text)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            if (flaw := _flaw(error)) is not None:
+                message = f"The agent {self.agent.name!r} returned a malformed turn: {flaw}"
+                raise AdapterFailure(message) from MalformedTurn(message)
+            message = f"The agent {self.agent.name!r} raised {type(error).__name__}: {error}"
+            raise AdapterFailure(message) from error
+
+
+def _flaw(error: BaseException) -> str | None:
+    """What is wrong with the turn, also when the adapter failed while building it."""
+    if isinstance(error, ValidationError) and error.title in ("Turn", "Usage"):
+        return describe(error)
+    return str(error) if isinstance(error, MalformedTurn) else None
+
+
+def _why(error: BaseException, ctx: AgentContext) -> str:
+    return str(error) if isinstance(error, AdapterFailure) else ctx.signal.reason or "cancelled"

@@ -1,0 +1,181 @@
+"""One line of conversation with the agent."""
+
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import ValidationError
+
+from evalyard.adapters.context import AgentContext
+from evalyard.authoring.answers import RequestFilter, answering, why_not_one
+from evalyard.authoring.driver import Driver
+from evalyard.authoring.files import attachment
+from evalyard.authoring.places import Place, here
+from evalyard.authoring.scoped import Scoped
+from evalyard.authoring.signals import Stop
+from evalyard.authoring.turn_view import TurnView
+from evalyard.model.checking import explain
+from evalyard.model.errors import AuthoringError
+from evalyard.model.events import Event, InputRequest, Message
+from evalyard.model.settings import JudgeSettings
+from evalyard.model.turn import Answer, Turn, TurnInput
+from evalyard.model.usage import Usage
+from evalyard.scoring import arguments
+from evalyard.scoring.arguments import Needle
+from evalyard.scoring.grade import Grade
+from evalyard.scoring.transcript import Scope
+from evalyard.scoring.turns import last_message, pending_requests
+
+Sending = Coroutine[Any, Any, TurnView]
+
+
+class User(Protocol):
+    """Plays the person in `converse`."""
+
+    async def next(
+        self, conversation: Sequence[Message], ctx: AgentContext, judge: JudgeSettings
+    ) -> tuple[str | None, Usage | None]:
+        """What to say, or `None` when done, and what finding it took."""
+
+
+class Session(Scoped):
+    """Its assertions cover its events as they stand when the assertion is recorded."""
+
+    def __init__(self, driver: Driver, ctx: AgentContext) -> None:
+        self._driver = driver
+        self._recorder = driver.recorder
+        self._ctx = ctx
+        self._number = next(driver.session_numbers)
+        self._lock = driver.session_lock()
+
+    def _scope(self) -> Scope:
+        return self._driver.transcript.scope(self._number)
+
+    def _latest(self) -> Turn:
+        records = reversed(self._driver.transcript.turns)
+        return next((one.turn for one in records if one.session == self._number), None) or Turn()
+
+    @property
+    def reply(self) -> str:
+        """The latest turn's message, never an earlier turn's."""
+        return last_message(self._latest())
+
+    @property
+    def session_id(self) -> str | None:
+        """The id that the adapter captured."""
+        return self._ctx.session.id
+
+    @property
+    def events(self) -> list[Event]:
+        """Everything in this session so far, the user's messages included."""
+        return list(self._scope().events)
+
+    @property
+    def usage(self) -> Usage:
+        return self._scope().usage
+
+    def send(
+        self, input: str | TurnInput | Mapping[str, Any], *, timeout: float | None = None
+    ) -> Sending:
+        """Sends one turn. A `failed` turn is returned, as is one that `timeout` cut short."""
+        if timeout is not None:
+            arguments.amount(timeout, "send(timeout=)")
+        message = _as_input(input)
+        return self._tracked("send", lambda: message, timeout)
+
+    def send_file(self, path: str | Path, text: str = "") -> Sending:
+        """Sends a turn with one attachment. The path starts at the project root."""
+        message = _as_input({"text": text, "files": [attachment(path)]})
+        return self._tracked("send_file", lambda: message)
+
+    def require_input_request(
+        self,
+        *,
+        id: Needle | None = None,
+        prompt: Needle | None = None,
+        display: Needle | None = None,
+        action: Needle | None = None,
+        input: Any = None,
+        option_ids: Iterable[str] | None = None,
+    ) -> InputRequest:
+        """A gate: returns the one pending request that fits, or stops the test as `failed`."""
+        name = "require_input_request"
+        texts = {"id": id, "prompt": prompt, "display": display, "action": action}
+        wanted = RequestFilter(
+            {field: arguments.optional_needle(text, name) for field, text in texts.items()},
+            input,
+            arguments.texts(option_ids, name, "option ids") if option_ids else (),
+        )
+        pending = pending_requests(self._latest())
+        fitting: list[InputRequest] = []
+
+        def grader() -> Grade:
+            fitting[:] = [request for request in pending if wanted.accepts(request)]
+            return Grade.of(len(fitting) == 1, why_not_one(pending, fitting))
+
+        self._recorder.record(name, grader)
+        if len(fitting) != 1:
+            raise Stop
+        return fitting[0]
+
+    def respond(self, *answers: str | Answer) -> Sending:
+        """Answers pending requests. A string that is an offered option's id selects it."""
+        return self._answer("respond", lambda pending: answers)
+
+    def respond_all(self, option_id: str) -> Sending:
+        """Gives every pending request this option."""
+        return self._answer(
+            "respond_all", lambda pending: [Answer(one, option_id=option_id) for one in pending]
+        )
+
+    def converse(self, user: User, *, max_turns: int = 10) -> Coroutine[Any, Any, list[TurnView]]:
+        """Lets a simulated user talk until it is done, or a turn fails or waits for input."""
+        if not callable(getattr(user, "next", None)):
+            arguments.refuse("converse", "a user, such as simulated_user(goal)", user)
+        arguments.count(max_turns, "converse(max_turns=)", least=1)
+        return self._recorder.track("converse", self._converse(user, max_turns, here()))
+
+    async def _converse(self, user: User, max_turns: int, place: Place) -> list[TurnView]:
+        driver = self._driver
+        turns: list[TurnView] = []
+        while len(turns) < max_turns and (not turns or turns[-1].status == "completed"):
+            text, usage = await user.next(self._scope().messages, self._ctx, driver.judge)
+            driver.user_costs.append(driver.prices.cost(usage, getattr(user, "model", None)))
+            if text is None:
+                break
+            turns.append(await self._send(partial(TurnInput, text=text), place))
+        return turns
+
+    def _answer(
+        self, name: str, choose: Callable[[Sequence[InputRequest]], Sequence[str | Answer]]
+    ) -> Sending:
+        def compose() -> TurnInput:
+            pending = pending_requests(self._latest())
+            return answering(pending, choose(pending))
+
+        return self._tracked(name, compose)
+
+    def _tracked(
+        self, name: str, compose: Callable[[], TurnInput], timeout: float | None = None
+    ) -> Sending:
+        return self._recorder.track(name, self._send(compose, here(), timeout))
+
+    async def _send(
+        self, compose: Callable[[], TurnInput], place: Place, timeout: float | None = None
+    ) -> TurnView:
+        # Composed under the lock, so that an answer is checked against what is pending by then.
+        async with self._lock:
+            scope = await self._driver.send(self._number, self._ctx, compose(), place.loc, timeout)
+        return TurnView(self._recorder, scope)
+
+
+def _as_input(input: Any) -> TurnInput:
+    if isinstance(input, str):
+        return TurnInput(text=input)
+    if not isinstance(input, TurnInput | Mapping):
+        arguments.refuse("send", "a string, or a message with text and files", input)
+    try:
+        return TurnInput.model_validate(input)
+    except ValidationError as error:
+        raise AuthoringError(f"send: {explain(error, TurnInput)}") from None

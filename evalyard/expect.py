@@ -1,0 +1,33 @@
+"""Matchers for `t.check` and `t.require`."""
+
+from evalyard.scoring.matcher import Matcher
+from evalyard.scoring.matchers import (
+    command_succeeded,
+    equals,
+    excludes,
+    from_autoevals,
+    includes,
+    is_defined,
+    is_false,
+    is_true,
+    make_assertion,
+    matches,
+    satisfies,
+    similarity,
+)
+
+__all__ = [
+    "Matcher",
+    "command_succeeded",
+    "equals",
+    "excludes",
+    "from_autoevals",
+    "includes",
+    "is_defined",
+    "is_false",
+    "is_true",
+    "make_assertion",
+    "matches",
+    "satisfies",
+    "similarity",
+]

@@ -1,0 +1,50 @@
+"""Pairs calls with their results."""
+
+from typing import Any
+
+from evalyard.model.events import ActionCalled, ActionResult, SubagentCalled, SubagentCompleted
+from evalyard.model.evidence import ToolCall, TurnRecord
+
+
+class SubagentCall(ToolCall):
+    remote_url: str | None = None
+
+
+class Ledger:
+    """One session's calls of one kind. A result closes the latest open call with its id."""
+
+    def __init__(
+        self,
+        call: type[ToolCall],
+        opening: type[ActionCalled | SubagentCalled],
+        closing: type[ActionResult | SubagentCompleted],
+    ) -> None:
+        self.calls: list[ToolCall] = []
+        self._call, self._opening, self._closing = call, opening, closing
+        self._open: dict[str, list[int]] = {}
+
+    def add(self, record: TurnRecord) -> tuple[ToolCall, ...]:
+        """Takes in a turn and returns its view: the calls that it made or closed."""
+        touched: dict[int, None] = {}
+        for event in record.turn.events:
+            if isinstance(event, self._opening):
+                position = self._append(record, vars(event))
+                self._open.setdefault(event.call_id, []).append(position)
+                touched[position] = None
+            elif isinstance(event, self._closing):
+                touched[self._close(record, event)] = None
+        return tuple(self.calls[position] for position in touched)
+
+    def _append(self, record: TurnRecord, fields: dict[str, Any]) -> int:
+        call = self._call(**fields, status="pending", session=record.session, turn=record.index)
+        self.calls.append(call)
+        return len(self.calls) - 1
+
+    def _close(self, record: TurnRecord, result: ActionResult | SubagentCompleted) -> int:
+        if still_open := self._open.get(result.call_id):
+            position = still_open.pop()
+        else:
+            position = self._append(record, {"call_id": result.call_id, "name": "unknown"})
+        outcome = {"output": result.output, "status": result.status}
+        self.calls[position] = self.calls[position].model_copy(update=outcome)
+        return position

@@ -1,0 +1,124 @@
+"""What grading one assertion yields, and how much that counts."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
+
+from evalyard.model.errors import AuthoringError
+from evalyard.model.evidence import AssertionStatus, Severity
+from evalyard.model.usage import Usage
+from evalyard.scoring import arguments
+from evalyard.scoring.display import show
+
+GATE_THRESHOLD = 0.5
+
+
+class Grade(NamedTuple):
+    """A score in [0, 1], or `None` with the reason in `detail`."""
+
+    score: float | None
+    detail: str = ""
+    evidence: str = ""
+    unverified: bool = False
+    """No violation was seen, but the agent did not report enough to rule one out."""
+    infra: bool = False
+    """A judge or the sandbox is why there is no score."""
+    judge_unusable: bool = False
+    rationale: str | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None
+
+    @staticmethod
+    def of(passed: bool, why_not: str, evidence: str = "") -> "Grade":
+        return Grade(1.0, "", evidence) if passed else Grade(0.0, why_not, evidence)
+
+
+PASSED = Grade(1.0)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to ask a judge. `scorer` makes an autoevals scorer, given that module."""
+
+    scorer: Callable[[Any], Any]
+    output: Any
+    arguments: Mapping[str, Any]
+    model: str | None = None
+
+
+Graded: TypeAlias = "Grade | Question | Awaitable[Graded]"
+
+
+def scored(score: Any, evidence: str) -> Grade:
+    """The grade for what a user's scoring function returned."""
+    if isinstance(score, bool) or arguments.is_fraction(score):
+        return Grade(float(score), "" if score == 1 else f"scored {score:.3g}", evidence)
+    return Grade(None, f"the score is {show(score)}, not a bool or a number in [0, 1]", evidence)
+
+
+def truth(value: Any) -> bool:
+    """`bool(value)`, refusing what is true only because it was never run."""
+    if value is True or value is False:
+        return value
+    if inspect.isawaitable(value):
+        if inspect.iscoroutine(value):
+            value.close()
+        raise AuthoringError("An awaitable is always true, and this one is not awaited.")
+    if inspect.isgenerator(value) or inspect.isasyncgen(value):
+        raise AuthoringError("A generator is always true. Wrap it in all(...) or any(...).")
+    if inspect.isroutine(value) and not inspect.ismodule(getattr(value, "__self__", inspect)):
+        raise AuthoringError(f"A method is always true. Call it: {value.__name__}().")
+    return bool(value)
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A soft assertion with no threshold only records its score."""
+
+    severity: Severity = "gate"
+    threshold: float | None = GATE_THRESHOLD
+    optional: bool = False
+
+    def as_gate(self) -> "Weight":
+        threshold = GATE_THRESHOLD if self.threshold is None else self.threshold
+        return Weight("gate", threshold, self.optional)
+
+    def status(self, score: float | None) -> AssertionStatus:
+        if score is None:
+            return "unavailable"
+        return "passed" if self.threshold is None or score >= self.threshold else "failed"
+
+
+GATE = Weight()
+SCORE_ONLY = Weight("soft", None)
+
+
+class Weighted(ABC):
+    """The severity calls that matchers and handles share."""
+
+    weight: Weight
+
+    @abstractmethod
+    def _weighing(self, weight: Weight) -> Self: ...
+
+    @abstractmethod
+    def __bool__(self) -> NoReturn:
+        """Raises, since `assert` on a matcher or a handle would always hold."""
+
+    def at_least(self, threshold: float) -> Self:
+        """Makes it soft: a lower score fails the attempt only under `--strict`."""
+        threshold = arguments.threshold(threshold, "at_least")
+        return self._weighing(Weight("soft", threshold, self.weight.optional))
+
+    def gate(self, threshold: float | None = None) -> Self:
+        """Makes it a gate, at this threshold, else its present one, else 0.5."""
+        if threshold is None:
+            return self._weighing(self.weight.as_gate())
+        threshold = arguments.threshold(threshold, "gate")
+        return self._weighing(Weight("gate", threshold, self.weight.optional))
+
+    def optional(self) -> Self:
+        """Lets it be `unavailable` without harm."""
+        return self._weighing(replace(self.weight, optional=True))

@@ -1,0 +1,169 @@
+"""The built-in matchers, which `evalyard.expect` exports."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+from evalyard.model.evidence import Severity
+from evalyard.runtime.secrets import mask
+from evalyard.scoring import arguments
+from evalyard.scoring.arguments import Needle
+from evalyard.scoring.comments import without_comments
+from evalyard.scoring.display import as_evidence, show
+from evalyard.scoring.grade import SCORE_ONLY, Grade, Graded, Question, Weight, scored, truth
+from evalyard.scoring.matcher import Matcher, apply
+from evalyard.scoring.matching import found
+from evalyard.scoring.schemas import validator
+from evalyard.scoring.values import difference, snapshot
+
+
+def _matcher(name: str, flaw: Callable[[Any], str | None]) -> Matcher:
+    """A gate that passes when `flaw` finds nothing to say about the value."""
+
+    def grade(value: Any) -> Grade:
+        why_not = flaw(value)
+        return Grade.of(why_not is None, why_not or "", as_evidence(value))
+
+    return Matcher(name, grade)
+
+
+def includes(needle: Needle, strip_comments: bool = False) -> Matcher:
+    """`str(value)` contains the string or matches the pattern. `None` fails."""
+    return _search("includes", needle, strip_comments, wanted=True)
+
+
+def excludes(needle: Needle, strip_comments: bool = False) -> Matcher:
+    """`str(value)` neither contains the string nor matches the pattern. `None` fails."""
+    return _search("excludes", needle, strip_comments, wanted=False)
+
+
+def _search(name: str, needle: Needle, strip_comments: bool, *, wanted: bool) -> Matcher:
+    arguments.needle(needle, name)
+
+    def flaw(value: Any) -> str | None:
+        if value is None:
+            return "the value is None"
+        text = without_comments(str(value)) if strip_comments else str(value)
+        if found(needle, text) == wanted:
+            return None
+        return f"{show(needle)} is {'not in' if wanted else 'in'} {show(text)}"
+
+    return _matcher(name, flaw)
+
+
+def equals(expected: Any) -> Matcher:
+    """Deep equality: key order is irrelevant, NaN equals NaN, 1 equals 1.0 but not `True`."""
+    expected = snapshot(expected)
+    return _matcher("equals", lambda value: difference(value, expected))
+
+
+def matches(schema: Any) -> Matcher:
+    """The value validates against a Pydantic model, a type annotation or a JSON Schema dict."""
+    return _matcher("matches", validator(schema))
+
+
+def similarity(expected: str) -> Matcher:
+    """1 − Levenshtein distance ÷ the longer length. Soft, at 0.6."""
+    if not isinstance(expected, str):
+        arguments.refuse("similarity", "a string", expected)
+
+    def grade(value: Any) -> Grade:
+        from rapidfuzz.distance import Levenshtein
+
+        if value is None:
+            return Grade(0.0, "the value is None")
+        longer = max(len(text := str(value)), len(expected), 1)
+        # One division, so that 3 edits in 10 is exactly the 0.7 that a threshold spells.
+        score = (longer - Levenshtein.distance(text, expected)) / longer
+        return Grade(score, f"{show(text)} is {score:.0%} like {show(expected)}", as_evidence(text))
+
+    return Matcher("similarity", grade, Weight("soft", 0.6))
+
+
+def satisfies(predicate: Callable[[Any], Any], label: str | None = None) -> Matcher:
+    """The predicate, which may be `async`, is true of the value."""
+    arguments.function(predicate, "satisfies")
+
+    def grade(value: Any) -> Graded:
+        why_not, evidence = f"the predicate is false for {show(value)}", as_evidence(value)
+        return apply(predicate, value, lambda held: Grade.of(truth(held), why_not, evidence))
+
+    return Matcher(_label(label, "satisfies"), grade)
+
+
+def is_defined(label: str | None = None) -> Matcher:
+    """The value is not `None`."""
+    name = _label(label, "is_defined")
+    return _matcher(name, lambda value: "the value is None" if value is None else None)
+
+
+def is_true(label: str | None = None) -> Matcher:
+    """The value is `True` itself, not merely true."""
+    return _identical(_label(label, "is_true"), True)
+
+
+def is_false(label: str | None = None) -> Matcher:
+    """The value is `False` itself, not merely false."""
+    return _identical(_label(label, "is_false"), False)
+
+
+def _identical(name: str, wanted: bool) -> Matcher:
+    return _matcher(name, lambda got: None if got is wanted else f"got {show(got)}, not {wanted}")
+
+
+def _label(label: str | None, name: str) -> str:
+    return name if label is None else arguments.text(label, name, "its label as text")
+
+
+def command_succeeded() -> Matcher:
+    """A command's `exit_code` is 0. A failure shows the command and the end of its output."""
+
+    def grade(result: Any) -> Grade:
+        if not hasattr(result, "exit_code"):
+            arguments.refuse("command_succeeded", "the result of a command", result)
+        streams = (getattr(result, stream, "") for stream in ("stdout", "stderr"))
+        tail = "\n".join(mask(text).rstrip()[-1900:] for text in streams if text)
+        command = show(getattr(result, "command", "the command"))
+        ending = "timed out" if getattr(result, "timed_out", False) else "exited"
+        last_lines = "\n".join(tail.splitlines()[-15:])
+        why_not = f"{command} {ending} with code {result.exit_code}\n{last_lines}".rstrip()
+        return Grade.of(result.exit_code == 0, why_not, tail)
+
+    return Matcher("command_succeeded", grade)
+
+
+def make_assertion(
+    name: str,
+    score: Callable[[Any], Any],
+    severity: Severity = "gate",
+    threshold: float | None = None,
+) -> Matcher:
+    """A matcher from `score(value)`, `def` or `async`, giving a bool or a number in [0, 1]."""
+    caller = "make_assertion"
+    arguments.function(score, caller)
+    arguments.one_of(severity, get_args(Severity), caller, "a severity")
+    weight = Weight("soft", None if threshold is None else arguments.threshold(threshold, caller))
+
+    def grade(value: Any) -> Graded:
+        evidence = as_evidence(value)
+        return apply(score, value, lambda answer: scored(answer, evidence))
+
+    name = arguments.text(name, caller, "a name")
+    return Matcher(name, grade, weight.as_gate() if severity == "gate" else weight)
+
+
+def from_autoevals(scorer: Any, *, model: str | None = None, **inputs: Any) -> Matcher:
+    """Any autoevals scorer, class or instance, with the value as its `output`. Soft.
+
+    `inputs` are its other arguments, such as `expected`. Its requests go to the judge's endpoint.
+    """
+    if not hasattr(scorer, "eval_async"):
+        arguments.refuse("from_autoevals", "an autoevals scorer, such as Factuality", scorer)
+    is_class, given = isinstance(scorer, type), snapshot(inputs)
+
+    def grade(value: Any) -> Graded:
+        if value is None:
+            return Grade(0.0, "the value is None")
+        return Question(lambda _: scorer() if is_class else scorer, snapshot(value), given, model)
+
+    name = scorer.__name__ if is_class else getattr(scorer, "name", type(scorer).__name__)
+    return Matcher(name, grade, SCORE_ONLY)
