@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
+import os
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TextIO
 
 from cyclopts import Parameter
 
@@ -10,3 +12,11 @@ ProjectOption = Annotated[
     Parameter(name="--project", help="The project's root. Default: the nearest one upward."),
 ]
 JsonOption = Annotated[bool, Parameter(name="--json", help="Print only JSON on standard output.")]
+
+
+def reserve_stdout() -> TextIO:
+    """Gives standard output. From now on, what users' code or its children print goes to stderr."""
+    sys.stdout.flush()
+    reserved = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    return reserved

@@ -1,18 +1,16 @@
-"""Finds a project and imports its files as real modules."""
+"""Finds a project, and loads its `.env` and its config."""
 
-import importlib.util
 import os
-import sys
-import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
 from evalyard.authoring.definitions import Config
 from evalyard.model.errors import UsageError
+from evalyard.project.importing import enter, import_file
 from evalyard.project.plan import Project
 from evalyard.runtime import secrets
-from evalyard.runtime.root import project_relative, project_root, set_project_root
+from evalyard.runtime.root import project_relative
 
 CONFIG_FILE = "evalyard_config.py"
 T = TypeVar("T")
@@ -21,9 +19,7 @@ T = TypeVar("T")
 def load_project(folder: Path | None = None) -> Project:
     """Loads `.env` and the config, and puts the root on `sys.path`. It imports no eval."""
     root = _find_root(folder)
-    set_project_root(root)
-    if str(root) not in sys.path:
-        sys.path.insert(0, str(root))
+    enter(root)
     if (root / ".env").is_file():
         _load_env(root / ".env")
     config = Config()
@@ -55,42 +51,6 @@ def _load_env(path: Path) -> None:
         load_dotenv(path, encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(".env is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def import_file(path: Path) -> ModuleType:
-    """Imports a project file under its dotted path, so that two may share a base name."""
-    name = ".".join(path.relative_to(project_root()).with_suffix("").parts)
-    known = sys.modules.get(name)
-    if known is not None and known.__file__ == str(path):
-        return known
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        # Compiled afresh: cached bytecode misses an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        del sys.modules[name]
-        raise UsageError(_import_problem(path, error)) from error
-    return module
-
-
-def _import_problem(path: Path, error: BaseException) -> str:
-    root = f"{project_root()}{os.sep}"
-    places = [
-        f"{project_relative(frame.filename)}:{frame.lineno}"
-        for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename.startswith(root) and "site-packages" not in frame.filename
-    ]
-    message = str(error)
-    if isinstance(error, SyntaxError):
-        places.append(f"{project_relative(error.filename or path)}:{error.lineno}")
-        message = error.msg
-    file = project_relative(path)
-    place = places[-1] if places else file
-    if isinstance(error, UsageError):
-        return f"{place}: {message}"
-    return f"{file} could not be imported.\n  {place}: {type(error).__name__}: {message}"
 
 
 def only(kind: type[T], module: ModuleType, maker: str) -> T:

@@ -1,12 +1,37 @@
 """The plan: everything about a run, resolved once and passed on whole."""
 
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt
 
 from evalyard.authoring.definitions import Config, Eval, Experiment
+from evalyard.model.base import Given
 from evalyard.model.run import RunSettings
 from evalyard.model.settings import JudgeSettings
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Request(Given):
+    """What a command or a deployment run asks for. It is small and JSON, so it can travel."""
+
+    selector: str | None = None
+    filters: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    runs: PositiveInt | None = None
+    max_concurrency: PositiveInt | None = None
+    timeout: Positive | None = None
+    budget: Positive | None = None
+    early_exit: bool | None = None
+    strict: bool | None = None
+    confirm: bool | None = None
+    keep_sandbox: bool = False
+    classify: bool = False
+    processes: PositiveInt | None = None
+    work_pool: str | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +47,8 @@ class Case:
     """One discovered eval: a definition, with one of its rows if it has any."""
 
     id: str
+    position: int
+    """Its place among all the project's evals, in discovery order."""
     definition: Eval
     file: str
     """Relative to the project root."""
@@ -58,13 +85,21 @@ class ExperimentPlan:
     def attempts(self) -> int:
         return len(self.evals) * self.settings.runs
 
+    def only(self, ids: Container[str]) -> "ExperimentPlan":
+        evals = tuple(each for each in self.evals if each.id in ids)
+        return replace(self, evals=evals, filtered=self.filtered or len(evals) < len(self.evals))
+
 
 @dataclass(frozen=True)
 class Plan:
     run_id: str
     project: Project
     experiments: tuple[ExperimentPlan, ...]
-    keep_sandbox: bool = False
-    classify: bool = False
+    request: Request = field(default_factory=Request)
     sources: dict[str, str] = field(default_factory=dict)
     """The text of each eval file, by relative path."""
+
+    def with_reporter(self, reporter: object) -> "Plan":
+        config = self.project.config
+        config = config.model_copy(update={"reporters": [*config.reporters, reporter]})
+        return replace(self, project=replace(self.project, config=config))

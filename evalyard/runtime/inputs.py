@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from evalyard.runtime.root import is_project_file
+
 _seen: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
 
 
@@ -31,7 +33,7 @@ def tracking() -> Iterator[set[str]]:
 
 @cache
 def watch_reads() -> None:
-    """From now on, registers whatever Python reads or lists, so that no fixture is missed."""
+    """From now on, registers each project file that Python reads or lists."""
     sys.addaudithook(_audit)
 
 
@@ -43,5 +45,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         wanted = "importlib" not in sys._getframe(1).f_code.co_filename
     else:
         return
-    if wanted and isinstance(args[0], str | os.PathLike):
-        register(os.fsdecode(args[0]))
+    if wanted and _seen.get() is not None and isinstance(args[0], str | os.PathLike):
+        path = os.path.abspath(os.fsdecode(args[0]))
+        if is_project_file(path):
+            register(path)

@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+_OWN_FOLDER = f"{Path(__file__).parent.parent}{os.sep}"
+_NOT_THE_USERS = {"site-packages", "node_modules", "__pycache__", ".git", ".evalyard", ".env"}
+
 _root: Path | None = None
 
 
@@ -19,6 +22,16 @@ def set_project_root(root: Path | None) -> None:
 def project_relative(path: str | Path) -> str:
     """The path below the project root; one outside it stays absolute."""
     return str(path).removeprefix(f"{project_root()}{os.sep}")
+
+
+def is_project_file(path: str) -> bool:
+    """Whether this absolute path is the user's own work, not a library's, a cache's or ours."""
+    relative = project_relative(path)
+    return (
+        relative != path
+        and not path.startswith(_OWN_FOLDER)
+        and _NOT_THE_USERS.isdisjoint(relative.split(os.sep))
+    )
 
 
 def evalyard_home() -> Path:

@@ -1,0 +1,49 @@
+"""`evalyard server`."""
+
+import json
+import shlex
+from typing import Literal
+
+from evalyard.cli.options import JsonOption, ProjectOption
+
+
+def command(
+    action: Literal["start", "stop", "status", "env"],
+    /,
+    *,
+    as_json: JsonOption = False,
+    project: ProjectOption = None,
+) -> int:
+    """Manage Evalyard's own Prefect server, which all of this user's projects share.
+
+    Parameters
+    ----------
+    action
+        `env` starts it if need be, and prints the lines that point `prefect` at it.
+    """
+    from evalyard.flows.server import control
+    from evalyard.flows.server.spool import spool_files
+
+    if action == "stop":
+        stopped = control.stop()
+        text = "Stopped." if stopped else "The server was not running."
+        print(json.dumps({"stopped": stopped}) if as_json else text)
+        return 0
+    if action != "status":
+        with control.using(by_run=False) as started:
+            started.wait_until_ready()
+    server = control.running()
+    if server is None:
+        print(json.dumps({"running": False}) if as_json else "The server is not running.")
+    elif action == "env":
+        variables = server.variables | {"DO_NOT_TRACK": "1"}
+        exports = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+        print(json.dumps(variables) if as_json else "\n".join(exports))
+    else:
+        password = str(control.folder() / "password")
+        behind = sum(not control.is_held(path) for path in spool_files())
+        facts = {"url": server.url, "pid": server.pid, "password_file": password}
+        text = f"Running at {server.url} (process {server.pid}). The password is in {password}."
+        text += "\nIt is still recording the task runs of a finished run." if behind else ""
+        print(json.dumps({"running": True, **facts, "caught_up": not behind}) if as_json else text)
+    return 0

@@ -1,0 +1,95 @@
+"""What is left to do: a plan's attempts, less those that are cached or already made."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from evalyard.model.run import RunRecord
+from evalyard.project.digests import changed_file
+from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
+
+if TYPE_CHECKING:
+    from evalyard.results.history import Newest
+
+
+@dataclass(frozen=True)
+class Agenda:
+    experiment: ExperimentPlan
+    wanted: list[tuple[PlannedEval, int]]
+    """Attempt 0 of every eval comes before any attempt 1."""
+    reused: dict[str, str] = field(default_factory=dict)
+    """The run whose pass stands in, by eval id."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why each eval runs or is reused."""
+    earlier: RunRecord | None = None
+    """The run that is being resumed."""
+    spent: float = 0.0
+    numbers_used: int = 0
+    """Confirming attempts are numbered after the planned ones and after these."""
+
+    def reused_by_run(self) -> dict[str, list[str]]:
+        by_run = defaultdict(list)
+        for eval_id, run_id in self.reused.items():
+            by_run[run_id].append(eval_id)
+        return by_run
+
+
+def draw_up(plan: Plan, *, force: bool) -> list[Agenda]:
+    return [_agenda(plan, experiment, force) for experiment in plan.experiments]
+
+
+def only_failed(plan: Plan) -> Plan:
+    """Keeps the evals whose newest verdict is not a pass. It may keep no experiment."""
+    kept = []
+    for experiment in plan.experiments:
+        newest = _newest(plan, experiment)
+        ids = {id for id, last in newest.items() if last.verdict != "passed"}
+        kept.append(experiment.only(ids))
+    return replace(plan, experiments=tuple(each for each in kept if each.evals))
+
+
+def _agenda(plan: Plan, experiment: ExperimentPlan, force: bool) -> Agenda:
+    reused = {}
+    if why := _why_never_reused(experiment, force):
+        reasons = dict.fromkeys((each.id for each in experiment.evals), why)
+    else:
+        newest, reasons = _newest(plan, experiment), {}
+        for each in experiment.evals:
+            reason = _why_run(experiment, each, newest.get(each.id))
+            if reason is None:
+                reused[each.id] = newest[each.id].run_id
+            reasons[each.id] = reason or f"unchanged since it passed in {reused[each.id]}"
+    numbers = range(experiment.settings.runs)
+    wanted = [(each, n) for n in numbers for each in experiment.evals if each.id not in reused]
+    return Agenda(experiment, wanted, reused, reasons)
+
+
+def _why_never_reused(experiment: ExperimentPlan, force: bool) -> str | None:
+    if force:
+        return "--force"
+    if experiment.settings.confirm:
+        return "--confirm needs fresh attempts"
+    return "the agent states no revision" if experiment.settings.revision is None else None
+
+
+def _why_run(experiment: ExperimentPlan, each: PlannedEval, last: "Newest | None") -> str | None:
+    settings = experiment.settings
+    if last is None:
+        return "it has no verdict yet"
+    if last.verdict != "passed":
+        return f"its newest verdict is {last.verdict}"
+    if last.fingerprint != each.fingerprint:
+        return "its code, data or settings changed"
+    if file := changed_file(last.inputs):
+        return f"{file} changed"
+    if not settings.early_exit and (last.early_exit or last.attempts < settings.runs):
+        return f"it has too few attempts for runs={settings.runs}"
+    return None
+
+
+def _newest(plan: Plan, experiment: ExperimentPlan) -> "dict[str, Newest]":
+    from evalyard.results.history import newest_verdicts
+    from evalyard.results.reader import Results
+
+    with Results(plan.project.store) as results:
+        return newest_verdicts(results, experiment.id)

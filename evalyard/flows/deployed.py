@@ -1,0 +1,77 @@
+"""The flow as a deployment runs it: from ids and small values, in a process of its own."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+from prefect.context import AsyncClientContext
+from prefect.states import Failed, State
+
+from evalyard.flows.agenda import draw_up
+from evalyard.flows.connection import Feed, connect
+from evalyard.flows.experiment import ExperimentFlow
+from evalyard.flows.ledger import Ledger
+from evalyard.flows.orphans import FLOW_NAME
+from evalyard.flows.session import Session, hold_session
+from evalyard.flows.sharding.choice import stand_by
+from evalyard.flows.storage import refuse_vanishing_store
+from evalyard.model.checking import build
+from evalyard.model.errors import StoreError, UsageError
+from evalyard.project.loading import load_project
+from evalyard.project.plan import Plan, Request
+from evalyard.project.planning import make_plan
+from evalyard.reporters.console import Console
+from evalyard.runtime.loop import run_loop
+from evalyard.runtime.terminal import printable
+
+
+@flow(name=FLOW_NAME, persist_result=False, log_prints=False, retries=0)
+def experiment_flow(
+    experiment: str,
+    evals: list[str] | None = None,
+    tags: list[str] | None = None,
+    runs: int | None = None,
+    strict: bool | None = None,
+    budget: float | None = None,
+    project: str | None = None,
+) -> State[Any]:
+    """Runs one experiment. It completes only when `evalyard run` would exit 0.
+
+    Args:
+        experiment: The experiment's id.
+        evals: Eval ids, or their beginnings.
+        tags: Keep the evals that have one of these tags.
+        runs: Attempts per eval.
+        strict: Fail on a soft assertion that is below its threshold.
+        budget: US dollars that the run may spend.
+        project: The project's root, if it is not the working directory.
+    """
+    asked = {"selector": experiment, "filters": evals or (), "tags": tags or ()}
+    try:
+        request = build(
+            Request, "The parameters", asked | {"runs": runs, "strict": strict, "budget": budget}
+        )
+        plan = make_plan(load_project(Path(project) if project else None), request)
+        if len(plan.experiments) > 1:
+            raise UsageError(f"{experiment!r} is a group. A deployment runs one experiment.")
+        refuse_vanishing_store(plan.project.store)
+        with connect() as feed:
+            return run_loop(_run(plan, feed))
+    except (UsageError, StoreError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return Failed(message=printable(str(error)))
+
+
+async def _run(plan: Plan, feed: Feed) -> State[Any]:
+    agendas = draw_up(plan, force=True)
+    stand_by(plan, agendas)
+    states: list[State[Any]] = []
+
+    async def conduct(session: Session, ledgers: list[Ledger]) -> None:
+        states.append(await ExperimentFlow(session, ledgers[0], feed).run())
+        await feed.flush()
+
+    async with AsyncClientContext.get_or_create():
+        await hold_session(plan, agendas, Console(False, sys.stdout), conduct)
+    return states[0]

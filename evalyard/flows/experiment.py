@@ -1,0 +1,121 @@
+"""The body of the flow `evalyard-experiment`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from prefect.context import FlowRunContext
+from prefect.states import Cancelled, Completed, Failed, State
+from prefect.utilities.urls import url_for
+
+from evalyard.flows.connection import Feed, best_effort
+from evalyard.flows.ledger import Ledger
+from evalyard.flows.limits import declare, limits_of
+from evalyard.flows.monitor import emit_ending, monitoring, publish_summary
+from evalyard.flows.pool import Pool, Wanted
+from evalyard.flows.session import Session
+from evalyard.flows.sharding.choice import cpu_bound, shards_asked_for, shards_possible
+from evalyard.flows.stops import INTERRUPTED, Budget
+from evalyard.model.attempt import Purpose
+from evalyard.runtime.threads import in_thread
+
+
+class ExperimentFlow:
+    def __init__(self, session: Session, ledger: Ledger, feed: Feed) -> None:
+        self.session = session
+        self.ledger = ledger
+        self.feed = feed
+        self.stored = asyncio.Event()
+        """Set once the results are safe, and all that is left is to tell Prefect."""
+
+    async def run(self) -> State[Any]:
+        context = FlowRunContext.get()
+        assert context is not None and context.flow_run is not None
+        flow_run, ledger, interrupts = context.flow_run, self.ledger, self.session.interrupts
+        interrupts.take_signals()
+        url = url_for(flow_run)
+        ledger.update(flow_run_id=str(flow_run.id), flow_run_url=url)
+        self.session.bench.notice(f"{ledger.experiment.id} in Prefect: {url or flow_run.name}")
+        async with monitoring(flow_run.id, self._progress, interrupts.interrupt):
+            await self._make_attempts()
+            summary = await ledger.finish()
+            self.stored.set()
+            publishing = asyncio.create_task(publish_summary(flow_run.id, summary))
+        await publishing
+        await self.feed.catch_up()
+        emit_ending(summary)
+        (part,) = summary.experiments
+        message = " ".join(part.sentences)
+        if part.run.status == "interrupted":
+            return Cancelled(message=message)
+        return Completed(message=message) if part.ok else Failed(message=message)
+
+    def _progress(self) -> float:
+        return 1 - len(self.ledger.open) / self.ledger.experiment.attempts
+
+    async def _make_attempts(self) -> None:
+        ledger, bench = self.ledger, self.session.bench
+        for name, number in limits_of(ledger.experiment).items():
+            await best_effort(declare(name, number))
+        shards = shards_asked_for(self.session.plan)
+        if not shards:
+            shards = shards_possible(self.session.plan, ledger.experiment)
+            await self._in_this_process(await ledger.rest(), "planned", may_hand_over=shards > 1)
+        if not ledger.stop and await ledger.rest():
+            from evalyard.flows.sharding.supervisor import Supervisor
+
+            await Supervisor(self.session, ledger, shards).run()
+        if ledger.experiment.settings.confirm and not ledger.stop:
+            await self._confirm()
+        for key, spans in (await bench.traces.drain(ledger.experiment.id)).items():
+            ledger.writer.append_spans(key, spans)
+
+    async def _in_this_process(
+        self, wanted: Sequence[Wanted], purpose: Purpose, *, may_hand_over: bool = False
+    ) -> None:
+        ledger, settings = self.ledger, self.ledger.experiment.settings
+        budget = Budget(settings.budget, ledger.spent)
+        pool = Pool(
+            ledger.experiment,
+            self.session.bench,
+            self.feed,
+            ledger.deliver,
+            settings.max_concurrency,
+            budget,
+            purpose,
+        )
+        watching = asyncio.create_task(cpu_bound(pool)) if may_hand_over else None
+        try:
+            with self.session.interrupts.calling(partial(pool.cancel, INTERRUPTED)):
+                ledger.stop = await pool.run(wanted)
+        finally:
+            if watching:
+                watching.cancel()
+
+    async def _confirm(self) -> None:
+        from evalyard.results.confirm import Confirmation
+        from evalyard.results.reader import Results
+
+        ledger = self.ledger
+
+        def begin() -> Confirmation:
+            with Results(ledger.store) as results:
+                return Confirmation(results, ledger.record)
+
+        confirmation = await in_thread(begin)
+        ledger.on_result = confirmation.record
+        made: Counter[str] = Counter()
+        while not ledger.stop and (extra := confirmation.next_round()):
+            if not made:
+                self.session.bench.notice(
+                    f"Rerunning {len(extra)} eval(s) that did worse than usual."
+                )
+            first = max(ledger.experiment.settings.runs, ledger.agenda.numbers_used)
+            wanted = [
+                (ledger.evals[id], first + made[id] + n) for id in extra for n in range(extra[id])
+            ]
+            made.update(extra)
+            await self._in_this_process(wanted, "confirm")
+        ledger.update(findings=confirmation.findings())

@@ -1,0 +1,82 @@
+"""Starts a run from a terminal: one flow run for each experiment that has attempts to make."""
+
+import asyncio
+from collections.abc import Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from prefect import flow, get_client
+from prefect.context import AsyncClientContext
+from prefect.flow_engine import run_flow_async
+from prefect.states import Pending, State
+
+from evalyard.flows.agenda import Agenda
+from evalyard.flows.connection import Feed, best_effort, check_reachable
+from evalyard.flows.experiment import ExperimentFlow
+from evalyard.flows.ledger import Ledger
+from evalyard.flows.orphans import FLOW_NAME, close_flow_runs, owner
+from evalyard.flows.session import Session, hold_session
+from evalyard.model.summary import RunSummary
+from evalyard.project.plan import Plan
+from evalyard.reporters.console import Console
+
+_body: ContextVar[ExperimentFlow] = ContextVar("body")
+
+
+@flow(name=FLOW_NAME, persist_result=False, validate_parameters=False, log_prints=False, retries=0)
+async def experiment_flow(experiment: str, run_id: str) -> State[Any]:
+    return await _body.get().run()
+
+
+async def run_flows(
+    plan: Plan, agendas: Sequence[Agenda], console: Console, feed: Feed
+) -> RunSummary:
+    async with AsyncClientContext.get_or_create() as context:
+        await check_reachable(context.client)
+        return await hold_session(plan, agendas, console, partial(_conduct, feed))
+
+
+async def _conduct(feed: Feed, session: Session, ledgers: list[Ledger]) -> None:
+    tidying = asyncio.create_task(best_effort(asyncio.gather(close_flow_runs(), feed.tidy())))
+    bodies = [ExperimentFlow(session, ledger, feed) for ledger in ledgers]
+    if session.plan.request.max_concurrency == 1:
+        for body in bodies:
+            await _run_flow(body)
+    else:
+        for ended in await asyncio.gather(*map(_run_flow, bodies), return_exceptions=True):
+            if ended is not None:
+                raise ended
+    await asyncio.gather(tidying, feed.flush())
+
+
+async def _run_flow(body: ExperimentFlow) -> None:
+    running = asyncio.create_task(_as_flow_run(body))
+    stored = asyncio.create_task(body.stored.wait())
+    await asyncio.wait([running, stored], return_when=asyncio.FIRST_COMPLETED)
+    stored.cancel()
+    if not body.stored.is_set():
+        state = await running
+        await state.aresult(raise_on_failure=True)
+    # Prefect's client would go on calling a dead server for minutes.
+    while (await asyncio.wait([running], timeout=2))[1]:
+        if await best_effort(get_client().hello()) is None:
+            break
+    if not running.done() or running.exception():
+        body.session.bench.notice("Prefect does not answer. The results are stored all the same.")
+
+
+async def _as_flow_run(body: ExperimentFlow) -> State[Any]:
+    _body.set(body)
+    parameters = {"experiment": body.ledger.experiment.id, "run_id": body.session.plan.run_id}
+    async with AsyncClientContext.get_or_create() as context:
+        flow_run = await context.client.create_flow_run(
+            experiment_flow,
+            name=" ".join(parameters.values()),
+            parameters=parameters,
+            context={"evalyard_owner": owner()},
+            state=Pending(),
+        )
+    state = await run_flow_async(experiment_flow, flow_run, parameters, return_type="state")
+    assert isinstance(state, State)
+    return state

@@ -1,0 +1,184 @@
+"""`limits`, as leases on Prefect's global concurrency limits.
+
+A lease costs two calls to the server, so one serves many attempts in a row. It is given back
+after a few seconds, so that another run which waits for the same limit gets its turn.
+"""
+
+import asyncio
+import random
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate as Create
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate as Update
+from prefect.client.schemas.actions import VariableCreate, VariableUpdate
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+
+from evalyard.flows.connection import best_effort
+from evalyard.project.plan import ExperimentPlan
+
+_LEASE_SECONDS = 60
+_RENEW_EVERY = 15
+_TENURE = 3.0
+_POLL = 0.1
+_STAND_BACK = 0.15
+_MOST_LEASES = 16
+_ON_THIS_HOST = ("local", "docker")
+
+
+def limits_of(experiment: ExperimentPlan) -> dict[str, int]:
+    """The experiment's own, and one for each kind of sandbox that it uses."""
+    limits = dict(experiment.settings.limits)
+    for backend in {id(e.sandbox): e.sandbox for e in experiment.evals if e.sandbox}.values():
+        name = f"sandbox-{backend.name}"
+        number = limits.pop(name, backend.default_limit)
+        here = f"@{socket.gethostname()}" if backend.name in _ON_THIS_HOST else ""
+        limits.setdefault(name + here, number)
+    return limits
+
+
+async def declare(name: str, number: int) -> None:
+    """Creates the limit, and changes it only when the number in the file has changed."""
+    client = get_client()
+    memory = f"evalyard-limit-{name}".lower()
+    try:
+        await client.read_global_concurrency_limit_by_name(name)
+    except ObjectNotFound:
+        try:
+            await client.create_global_concurrency_limit(Create(name=name, limit=number))
+        except (ObjectAlreadyExists, httpx.HTTPStatusError):
+            await client.read_global_concurrency_limit_by_name(name)  # Another run was quicker.
+    declared = await client.read_variable_by_name(memory)
+    if declared is None or declared.value != number:
+        await client.update_global_concurrency_limit(name, Update(limit=number))
+        await best_effort(
+            client.update_variable(VariableUpdate(name=memory, value=number))
+            if declared
+            else client.create_variable(VariableCreate(name=memory, value=number))
+        )
+
+
+@dataclass
+class _Lease:
+    id: UUID | None
+    slots: int
+    taken: float = field(default_factory=time.monotonic)
+
+
+class Slots:
+    """The slots that one process holds for one experiment.
+
+    `demand()` gives the attempts that are running and how many more could start now.
+    """
+
+    def __init__(
+        self,
+        names: list[str],
+        demand: Callable[[], tuple[int, int]],
+        wake: Callable[[], None],
+        notice: Callable[[str], None],
+    ) -> None:
+        self._names = names
+        self._demand = demand
+        self._wake = wake
+        self._notice = notice
+        self._leases: deque[_Lease] = deque()
+        self._smallest = 1
+        self._not_before = 0.0
+        self._unreachable = self._closing = False
+        self.changed = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        if self._names:
+            self._keeper = asyncio.create_task(self._keep())
+            self._renewer = asyncio.create_task(self._renew())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._names:
+            self._renewer.cancel()
+            # Not cancelled, or a lease that was being granted would stay taken for a minute.
+            self._closing = True
+            self.changed.set()
+            await self._keeper
+
+    def allows(self, running: int) -> bool:
+        leaving = self._leases[0].slots if self._overstayed() else 0
+        return not self._names or running < self._held() - leaving
+
+    def _held(self) -> int:
+        return sum(lease.slots for lease in self._leases)
+
+    def _overstayed(self) -> bool:
+        age = time.monotonic() - self._leases[0].taken if self._leases else 0
+        return age > _TENURE and not self._unreachable
+
+    async def _keep(self) -> None:
+        while not self._closing:
+            self.changed.clear()
+            running, waiting = self._demand()
+            spare = self._held() - running
+            now = time.monotonic()
+            if self._overstayed() and spare >= self._leases[0].slots:
+                await self._give_back(self._leases.popleft())
+                self._not_before = max(
+                    self._not_before, now + _STAND_BACK * (self._not_before < now)
+                )
+            elif waiting > spare and self._held() < self._smallest and now >= self._not_before:
+                await self._take(min(waiting - spare, self._smallest - self._held()))
+            else:
+                await best_effort(asyncio.wait_for(self.changed.wait(), _POLL / 2))
+            self._wake()
+        while self._leases and not self._unreachable:
+            await self._give_back(self._leases.popleft())
+
+    async def _take(self, wanted: int) -> None:
+        slots = min(wanted, max(1, self._smallest // _MOST_LEASES))
+        granted = await best_effort(self._ask(slots))
+        if granted is None and not self._unreachable:
+            self._notice("Prefect does not answer. Going on with the slots that are held.")
+        self._unreachable = granted is None
+        if self._unreachable and not self._leases:
+            self._leases.append(_Lease(None, 1))
+        if not granted:
+            self._not_before = time.monotonic() + _POLL * random.uniform(0.5, 1.5)
+
+    async def _ask(self, slots: int) -> bool:
+        try:
+            response = await get_client().increment_concurrency_slots_with_lease(
+                self._names, slots, "concurrency", _LEASE_SECONDS
+            )
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code not in (422, 423):
+                raise
+            return False
+        self._leases.append(_Lease(UUID(response.json()["lease_id"]), slots))
+        return True
+
+    async def _give_back(self, lease: _Lease) -> None:
+        if lease.id is not None:
+            call = get_client().release_concurrency_slots_with_lease(lease.id)
+            if await best_effort(call) is None:
+                self._unreachable = True
+                self._leases.append(lease)
+
+    async def _renew(self) -> None:
+        """Also reads the limits again, since `prefect gcl` may have changed them."""
+        client = get_client()
+        while True:
+            reads = map(client.read_global_concurrency_limit_by_name, self._names)
+            if limits := await best_effort(asyncio.gather(*reads)):
+                self._smallest = min(limit.limit if limit.active else 10**6 for limit in limits)
+                self._unreachable = False
+                self.changed.set()
+            for lease in list(self._leases):
+                if lease.id and time.monotonic() - lease.taken > _RENEW_EVERY:
+                    await best_effort(client.renew_concurrency_lease(lease.id, _LEASE_SECONDS))
+            await asyncio.sleep(_RENEW_EVERY)

@@ -1,0 +1,65 @@
+"""Flow runs and task runs whose process died do not stay Running."""
+
+import os
+import socket
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import psutil
+from prefect import get_client
+from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, TaskRunFilter
+from prefect.states import Crashed
+
+FLOW_NAME = "evalyard-experiment"
+SHARD_FLOW_NAME = "evalyard-shard"
+_OURS = FlowFilter.model_validate({"name": {"any_": [FLOW_NAME, SHARD_FLOW_NAME]}})
+_UNFINISHED = {"type": {"any_": ["PENDING", "SCHEDULED", "RUNNING", "CANCELLING"]}}
+
+
+def owner() -> dict[str, Any]:
+    """This process, as a flow run's context names it."""
+    return {"host": _host(), "pid": os.getpid(), "since": psutil.Process().create_time()}
+
+
+def _host() -> str:
+    """Containers may share the host's name, but not its process ids."""
+    with suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+def _is_dead(owner: dict[str, Any]) -> bool:
+    if owner.get("host") != _host():
+        return False
+    try:
+        process = psutil.Process(owner["pid"])
+        return process.status() == "zombie" or abs(process.create_time() - owner["since"]) > 60
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def close_flow_runs() -> None:
+    """Marks the flow runs of this machine's dead runs as crashed, if Prefect can be reached."""
+    wanted = {"state": _UNFINISHED, "deployment_id": {"is_null_": True}}
+    crashed = Crashed(message="Its process died. `evalyard run --resume` runs the rest.")
+    with suppress(Exception):
+        async with get_client() as client:
+            for run in await client.read_flow_runs(
+                flow_filter=_OURS, flow_run_filter=FlowRunFilter.model_validate(wanted)
+            ):
+                if _is_dead(run.context.get("evalyard_owner", {})):
+                    await client.set_flow_run_state(run.id, crashed.fresh_copy(), force=True)
+
+
+async def close_task_runs(ended_ago: float) -> None:
+    """Marks as crashed what is unfinished in flow runs whose events have had time to arrive."""
+    ended = {"end_time": {"before_": datetime.now(UTC) - timedelta(seconds=ended_ago)}}
+    with suppress(Exception):
+        async with get_client() as client:
+            for run in await client.read_task_runs(
+                flow_filter=_OURS,
+                flow_run_filter=FlowRunFilter.model_validate(ended),
+                task_run_filter=TaskRunFilter.model_validate({"state": _UNFINISHED}),
+            ):
+                await client.set_task_run_state(run.id, Crashed(message="Its process died."), True)

@@ -1,0 +1,81 @@
+"""Takes up a run that stopped, under its own id and with its own settings."""
+
+from dataclasses import replace
+
+from evalyard.flows.agenda import Agenda
+from evalyard.model.errors import UsageError
+from evalyard.model.run import RunRecord
+from evalyard.project.digests import changed_file
+from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
+from evalyard.project.planning import make_plan
+from evalyard.results.reader import Results
+
+_MUST_STAY = ("runs", "early_exit", "strict")
+_MAY_CHANGE = ("max_concurrency", "budget", "confirm")
+_ATTEMPTS = """
+    select eval_id, attempt, outcome, stop_reason, error_kind, fingerprint, inputs, spent_usd
+    from attempts where experiment = ?
+"""
+
+
+def resume(project: Project, request: Request, reference: str) -> tuple[Plan, list[Agenda]]:
+    if request.filters or request.tags or any(getattr(request, n) is not None for n in _MUST_STAY):
+        raise UsageError(
+            "--resume keeps the run's evals, --runs, --early-exit and --strict. Leave those out."
+        )
+    with Results(project.store) as results:
+        run_id = results.resolve(reference)
+        records = results.runs(run_id=run_id)
+        if any(record.rescored_from for record in records):
+            raise UsageError(f"Run {run_id} was made by `rescore`, so it has no attempts to make.")
+        plans = [make_plan(project, _request_of(record, request)) for record in records]
+        agendas = [
+            _rest(results.only(run_id), record, plan.experiments[0])
+            for record, plan in zip(records, plans, strict=True)
+        ]
+    sources = {file: text for plan in plans for file, text in plan.sources.items()}
+    experiments = tuple(agenda.experiment for agenda in agendas)
+    return replace(plans[0], run_id=run_id, experiments=experiments, sources=sources), agendas
+
+
+def _request_of(record: RunRecord, request: Request) -> Request:
+    stored = record.settings.model_dump(include={*_MUST_STAY, *_MAY_CHANGE})
+    if record.timeout_override is not None:
+        stored["timeout"] = record.timeout_override
+    return Request(
+        **stored | request.model_dump(exclude_none=True) | {"selector": record.experiment}
+    )
+
+
+def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Agenda:
+    experiment = experiment.only(set(record.eval_ids))
+    evals = {each.id: each for each in experiment.evals}
+    for missing in set(record.eval_ids) - set(evals):
+        raise UsageError(_refusal(record, f"the eval {missing} is gone"))
+    done, passed, spent, used = set(), set(), 0.0, 0
+    for row in results.rows(_ATTEMPTS, [record.experiment]):
+        id = row["eval_id"]
+        spent, used = spent + row.get("spent_usd", 0), max(used, row["attempt"] + 1)
+        if "outcome" in row and row.get("error_kind") != "infra":
+            if row["fingerprint"] != evals[id].fingerprint or changed_file(row.get("inputs", {})):
+                raise UsageError(_refusal(record, f"{id} has changed since it ran"))
+            done.add((id, row["attempt"]))
+        if row.get("outcome") == "passed" and record.settings.early_exit:
+            passed.add(id)
+    wanted = [
+        (each, number)
+        for number in range(record.settings.runs)
+        for each in experiment.evals
+        if (each.id, number) not in done and each.id not in passed
+    ]
+    reasons = dict.fromkeys(evals, "it is finished") | {e.id: "it is unfinished" for e, _ in wanted}
+    return Agenda(
+        experiment, wanted, reasons=reasons, earlier=record, spent=spent, numbers_used=used
+    )
+
+
+def _refusal(record: RunRecord, cause: str) -> str:
+    return (
+        f"Run {record.run_id} of {record.experiment} cannot be resumed: {cause}. "
+        "Undo the change, or start a new run."
+    )

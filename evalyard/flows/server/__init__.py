@@ -1,0 +1,1 @@
+"""Evalyard's own Prefect server: kept between runs, on loopback, behind a password."""

@@ -1,0 +1,84 @@
+"""A run from end to end, around its flows. A run with nothing to attempt imports no Prefect."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from evalyard.flows.agenda import Agenda
+from evalyard.flows.interrupts import Interrupts
+from evalyard.flows.ledger import Ledger
+from evalyard.model.summary import RunSummary
+from evalyard.project.plan import Plan
+from evalyard.reporters.console import Console
+from evalyard.reporters.dispatch import Dispatcher
+from evalyard.results.store import Store
+from evalyard.runtime.threads import in_thread
+from evalyard.tasks.job import Job
+from evalyard.tasks.tries import prepare
+from evalyard.tasks.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a run's experiments share."""
+
+    plan: Plan
+    bench: Workbench
+    interrupts: Interrupts
+
+
+Conduct = Callable[[Session, list[Ledger]], Awaitable[None]]
+
+
+async def hold_session(
+    plan: Plan, agendas: Sequence[Agenda], console: Console, conduct: Conduct | None
+) -> RunSummary:
+    """`conduct` makes the attempts of the ledgers that have any, and finishes those ledgers."""
+    store = Store(plan.project.store)
+    own_reporters = _evals_reporters(plan)
+    async with AsyncExitStack() as stack:
+        stack.callback(console.close)
+        bench = await stack.enter_async_context(Workbench(plan, console.notice, console.log))
+        await _check(bench, [agenda for agenda in agendas if agenda.wanted])
+        await in_thread(store.recover)
+        session = Session(plan, bench, Interrupts(bench))
+        stack.enter_context(session.interrupts.handling())
+        dispatcher = Dispatcher([console, *plan.project.config.reporters], console.notice)
+        reporters = await stack.enter_async_context(dispatcher)
+        reporters.run_start(plan, own_reporters)
+        if any(agenda.earlier for agenda in agendas):
+            console.expect(sum(len(agenda.wanted) for agenda in agendas))
+        ledgers = [Ledger(plan, agenda, store, reporters) for agenda in agendas]
+        if conduct:
+            await conduct(session, [ledger for ledger in ledgers if ledger.open])
+        summaries = [ledger.summary or await ledger.finish() for ledger in ledgers]
+        summary = summaries[0] if len(summaries) == 1 else await in_thread(_whole, store, plan)
+        reporters.run_complete(summary, own_reporters)
+    return summary
+
+
+async def _check(bench: Workbench, agendas: Sequence[Agenda]) -> None:
+    """Finds what would spoil every attempt, before any is paid for."""
+    bench.traces.check()
+    for agenda in agendas:
+        await prepare(Job(bench.plan.run_id, agenda.experiment, *agenda.wanted[0]), bench)
+    judges = {id(each.judge): each.judge for agenda in agendas for each, _ in agenda.wanted}
+    configured = {judge for judge in judges.values() if judge.model}
+    for problem in await asyncio.gather(*map(bench.judges.probe, configured)):
+        if problem:
+            bench.notice_once(problem)
+
+
+def _evals_reporters(plan: Plan) -> list[Any]:
+    evals = (each for experiment in plan.experiments for each in experiment.evals)
+    return list({id(r): r for each in evals for r in each.case.definition.reporters}.values())
+
+
+def _whole(store: Store, plan: Plan) -> RunSummary:
+    from evalyard.results.reader import Results
+    from evalyard.results.summary import summarise
+
+    with Results(store) as results:
+        return summarise(results, plan.run_id)

@@ -1,0 +1,84 @@
+"""Whether to shard, and into how many."""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from evalyard.flows.agenda import Agenda
+from evalyard.model.errors import UsageError
+from evalyard.project.plan import ExperimentPlan, Plan
+
+if TYPE_CHECKING:
+    from multiprocessing.context import ForkServerContext
+
+    from evalyard.flows.pool import Pool
+
+_MOST_BY_ITSELF = 8
+_BUSY = 0.8
+_WINDOW = 0.2
+# Less work than this is done sooner than shards could pay for their start.
+_WORTH_SECONDS = 2.5
+_WORTH_ATTEMPTS = 1500
+_ON_A_WORK_POOL = 4
+
+
+def shards_asked_for(plan: Plan) -> int:
+    """0 when the attempts begin in this process."""
+    request = plan.request
+    if request.work_pool:
+        return request.processes or _ON_A_WORK_POOL
+    return request.processes if request.processes and request.processes > 1 else 0
+
+
+def shards_possible(plan: Plan, experiment: ExperimentPlan) -> int:
+    """How many processes a CPU-bound loop may turn to by itself."""
+    if plan.request.processes or len(plan.experiments) > 1 or _has_fixed_port(plan):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_BY_ITSELF, experiment.settings.max_concurrency)
+
+
+def _has_fixed_port(plan: Plan) -> bool:
+    telemetry = plan.project.config.telemetry
+    return telemetry is not None and telemetry.port is not None
+
+
+def stand_by(plan: Plan, agendas: Sequence[Agenda]) -> None:
+    """Has an idle core import Prefect for the shards that this run is likely to want."""
+    asked = shards_asked_for(plan)
+    if asked and _has_fixed_port(plan):
+        raise UsageError("Shards cannot share telemetry.port. Leave it unset, or use one process.")
+    large = len(agendas[0].wanted) >= _WORTH_ATTEMPTS
+    likely = asked or (large and shards_possible(plan, agendas[0].experiment) > 1)
+    if likely and not plan.request.work_pool:
+        from multiprocessing import forkserver
+
+        process_context()
+        forkserver.ensure_running()
+
+
+def process_context() -> "ForkServerContext":
+    """Shards are forked from a process that has imported Prefect and none of the user's code."""
+    import multiprocessing
+
+    os.environ.setdefault("DO_NOT_TRACK", "1")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["evalyard.flows.sharding.preload"])
+    return context
+
+
+async def cpu_bound(pool: "Pool") -> None:
+    """Has the pool hand over its queue once this process is what holds the run back."""
+    while True:
+        began, used, finished = time.monotonic(), time.process_time(), pool.finished
+        await asyncio.sleep(_WINDOW)
+        # Starting a wave of slow attempts is busy too, so a whole wave must have ended.
+        while pool.finished - finished < pool.concurrency:
+            await asyncio.sleep(_WINDOW / 4)
+        took = time.monotonic() - began
+        left = took / (pool.finished - finished) * len(pool.queue)
+        if time.process_time() - used > _BUSY * took and left > _WORTH_SECONDS:
+            pool.hand_over()
+            return

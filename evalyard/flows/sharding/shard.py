@@ -1,0 +1,65 @@
+"""A shard: the experiment's own loop over some of its evals, writing a journal of its own."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
+from functools import partial
+
+from prefect.context import AsyncClientContext
+
+from evalyard.flows.connection import Feed, connect
+from evalyard.flows.interrupts import Interrupts
+from evalyard.flows.ledger import write
+from evalyard.flows.pool import Pool, Wanted
+from evalyard.flows.sharding.order import ShardOrder
+from evalyard.flows.stops import INTERRUPTED, Budget, Stop
+from evalyard.model.errors import StoreError, UsageError
+from evalyard.project.plan import Plan
+from evalyard.results.store import Store
+from evalyard.runtime.collector import paused_collector
+from evalyard.runtime.loop import run_loop
+from evalyard.tasks.workbench import Workbench
+
+Tether = Callable[[Interrupts, Pool], AbstractContextManager[object]]
+"""Ties a shard to whatever may interrupt it."""
+
+
+class ShardDied(Exception):
+    """It ended without saying how it went."""
+
+
+def work(
+    order: ShardOrder,
+    tether: Tether,
+    notice: Callable[[str], None],
+    log: Callable[[str, int, str], None],
+) -> Stop | None:
+    try:
+        with paused_collector():
+            plan, wanted = order.unpack()
+        with connect(sharers=order.sharers) as feed:
+            return run_loop(_work(order, plan, wanted, Workbench(plan, notice, log), feed, tether))
+    except (UsageError, StoreError) as error:
+        return Stop("halted", str(error))
+
+
+async def _work(
+    order: ShardOrder,
+    plan: Plan,
+    wanted: list[Wanted],
+    bench: Workbench,
+    feed: Feed,
+    tether: Tether,
+) -> Stop | None:
+    (experiment,) = plan.experiments
+    store = Store(plan.project.store)
+    with closing(store.journal(plan.run_id, experiment.id, order.name)) as journal:
+        async with AsyncClientContext.get_or_create(), bench:
+            deliver = partial(write, store, journal)
+            pool = Pool(experiment, bench, feed, deliver, order.concurrency, Budget(order.budget))
+            interrupts = Interrupts(bench)
+            with tether(interrupts, pool), interrupts.calling(partial(pool.cancel, INTERRUPTED)):
+                stop = await pool.run(wanted)
+            for key, spans in (await bench.traces.drain(experiment.id)).items():
+                journal.append_spans(key, spans)
+            await feed.flush()
+    return stop

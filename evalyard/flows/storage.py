@@ -1,0 +1,38 @@
+"""A run on a work pool refuses a store that would vanish when the run ends."""
+
+import os
+from pathlib import Path
+
+from prefect import get_client
+from prefect.context import FlowRunContext
+
+from evalyard.model.errors import UsageError
+
+_STEPS_THAT_COPY = ("git_clone", "pull_from", "pull_with_block")
+
+
+def refuse_vanishing_store(store: str) -> None:
+    context = FlowRunContext.get()
+    run = context.flow_run if context else None
+    if "://" in store or run is None or not run.deployment_id or not run.work_pool_name:
+        return
+    with get_client(sync_client=True) as client:
+        pool = client.read_work_pool(run.work_pool_name)
+        steps = [
+            name
+            for step in client.read_deployment(run.deployment_id).pull_steps or ()
+            for name in step
+        ]
+    folder = Path(store).resolve()
+    mount = next(path for path in (folder, *folder.parents) if os.path.ismount(path))
+    copied = any(word in step for step in steps for word in _STEPS_THAT_COPY)
+    if copied and folder.is_relative_to(Path.cwd()) and not mount.is_relative_to(Path.cwd()):
+        fate = "this run's copy of the project"
+    elif pool.type != "process" and mount == Path("/"):
+        fate = "this run's container"
+    else:
+        return
+    raise UsageError(
+        f"The store, {store}, would vanish with {fate}. Set EVALYARD_STORE in the deployment's "
+        "job variables to a lasting folder, a mounted volume or an s3:// URL."
+    )

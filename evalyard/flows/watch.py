@@ -1,0 +1,83 @@
+"""`run --watch`: stays warm, and reruns what a saved file affects."""
+
+import linecache
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import watchfiles
+
+from evalyard.flows.agenda import Agenda, draw_up
+from evalyard.flows.connection import use_server
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.errors import UsageError
+from evalyard.project.digests import changed_file
+from evalyard.project.loading import load_project
+from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
+from evalyard.project.planning import make_plan
+from evalyard.runtime.root import is_project_file
+from evalyard.runtime.terminal import printable
+
+
+class _Seen:
+    """A reporter that remembers what each eval last ran with."""
+
+    def __init__(self) -> None:
+        self._last: dict[tuple[str, str], tuple[str, dict[str, str]]] = {}
+
+    def on_eval_complete(self, result: AttemptResult) -> None:
+        key = result.experiment, result.eval_id
+        earlier = self._last[key][1] if result.attempt and key in self._last else {}
+        self._last[key] = result.fingerprint, earlier | result.inputs
+
+    def affected(self, experiment: ExperimentPlan) -> ExperimentPlan:
+        ids = set()
+        for each in experiment.evals:
+            fingerprint, inputs = self._last.get((experiment.id, each.id), ("", {}))
+            if fingerprint != each.fingerprint or changed_file(inputs):
+                ids.add(each.id)
+        return experiment.only(ids)
+
+
+def watch_project(
+    folder: Path | None,
+    request: Request,
+    carry_out: Callable[[Plan, Sequence[Agenda]], int],
+    *,
+    force: bool,
+) -> int:
+    """Ends only at an interrupt."""
+    project, seen = load_project(folder), _Seen()
+    saves = _saves(project)
+    next(saves)
+    plan: Plan | None = make_plan(project, request)
+    with use_server(by_run=True):
+        while True:
+            try:
+                plan = plan or make_plan(load_project(project.root), request)
+                affected = tuple(e for e in map(seen.affected, plan.experiments) if e.evals)
+                if affected:
+                    plan = replace(plan, experiments=affected).with_reporter(seen)
+                    if carry_out(plan, draw_up(plan, force=force)) == 130:
+                        return 130
+                    print("\nWatching for changes. Ctrl-C ends it.", flush=True)
+            except UsageError as error:
+                print(f"error: {printable(str(error))}", file=sys.stderr)
+            while not next(saves):
+                pass
+            linecache.checkcache()
+            plan = None
+
+
+def _saves(project: Project) -> Iterator[object]:
+    """Gives what changed, or nothing after a moment. From its first step on it misses no save."""
+    return watchfiles.watch(
+        project.root,
+        watch_filter=lambda change, path: (
+            is_project_file(path) and not path.startswith(project.store)
+        ),
+        step=10,
+        rust_timeout=200,
+        yield_on_timeout=True,
+    )

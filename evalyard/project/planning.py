@@ -1,0 +1,202 @@
+"""Resolves a request into a plan. Each setting is decided here and nowhere else."""
+
+import os
+import secrets
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.util import decode_source
+from typing import Any
+
+from evalyard.authoring.definitions import Eval, Experiment
+from evalyard.model.checking import build
+from evalyard.model.errors import UsageError, did_you_mean
+from evalyard.model.run import RunSettings
+from evalyard.model.settings import JudgeSettings
+from evalyard.project.dependencies import Dependencies
+from evalyard.project.digests import digest, digest_of_value
+from evalyard.project.discovery import discover_evals, experiment_files, load_experiment
+from evalyard.project.loading import CONFIG_FILE
+from evalyard.project.plan import Case, ExperimentPlan, Plan, PlannedEval, Project, Request
+from evalyard.project.selection import select, select_experiments
+from evalyard.runtime.secrets import remember_environment
+
+DEFAULT_TIMEOUT = 600.0
+DEFAULT_CONCURRENCY = 16
+_VARIABLES = (
+    *("runs", "max_concurrency", "timeout", "budget", "early_exit", "strict", "confirm"),
+    *("processes", "work_pool"),
+)
+
+
+def make_plan(project: Project, request: Request) -> Plan:
+    if not __debug__:
+        raise UsageError("`python -O` and PYTHONOPTIMIZE remove assert statements. Run without.")
+    files = experiment_files(project)
+    chosen = select_experiments(files, request.selector)
+    cases = discover_evals(project)
+    wanted = {case.id for case in filter_cases(cases, request.filters, request.tags)}
+    planner = _Planner(project, request, cases)
+    planned = [
+        planner.plan(id, str(files[id]), load_experiment(files[id]), wanted) for id in chosen
+    ]
+    experiments = tuple(experiment for experiment in planned if experiment.evals)
+    if not experiments:
+        raise UsageError(f"None of the selected evals is in the `evals=` of {', '.join(chosen)}.")
+    remember_environment()  # Again, since the project's modules may have set variables.
+    used = {each.case.file for experiment in experiments for each in experiment.evals}
+    sources = {file: decode_source((project.root / file).read_bytes()) for file in sorted(used)}
+    return Plan(new_run_id(), project, experiments, planner.request, sources)
+
+
+def new_run_id() -> str:
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(3)}"
+
+
+def filter_cases(cases: Sequence[Case], filters: Sequence[str], tags: Sequence[str]) -> list[Case]:
+    known = {tag for case in cases for tag in case.definition.tags}
+    for tag in set(tags) - known:
+        raise UsageError(f"No eval has the tag {tag!r}.{did_you_mean(tag, known)}")
+    ids = set(select([case.id for case in cases], filters))
+    kept = [c for c in cases if c.id in ids and (not tags or set(tags) & set(c.definition.tags))]
+    if not kept:
+        raise UsageError(f"No eval under {', '.join(filters)} has the tag {' or '.join(tags)}.")
+    return kept
+
+
+def _with_variables(request: Request) -> Request:
+    """Fills what no flag set from the `EVALYARD_*` variables."""
+    fields = request.model_dump(exclude_none=True)
+    for name in _VARIABLES:
+        variable = f"EVALYARD_{name.upper()}"
+        if name not in fields and (text := os.environ.get(variable)):
+            fields[name] = getattr(build(Request, variable, {name: text}), name)
+    return Request(**fields)
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
+
+
+class _Planner:
+    def __init__(self, project: Project, flags: Request, cases: Sequence[Case]) -> None:
+        self.project = project
+        self.config = project.config
+        self.flags = flags
+        self.request = _with_variables(flags)
+        self.cases = cases
+        self.dependencies = Dependencies()
+        self._datasets: dict[str, dict[int, object]] = {}
+        for case in cases:
+            rows = case.definition.rows
+            self._datasets.setdefault(case.file, {})[id(rows)] = rows
+        self._file_digests: dict[str, str] = {}
+
+    def plan(self, name: str, file: str, experiment: Experiment, ids: set[str]) -> ExperimentPlan:
+        own = self._own_cases(name, experiment)
+        settings = self._settings(experiment)
+        basis = self._basis(file, experiment, settings)
+        resolved: dict[int, tuple[Any, ...]] = {}
+        evals = []
+        for case in own:
+            if case.id in ids:
+                key = id(case.definition)
+                if key not in resolved:
+                    resolved[key] = self._for_eval(name, experiment, case, basis)
+                timeout, origin, judge, sandbox, shared = resolved[key]
+                fingerprint = digest(shared, case.eval_hash)
+                evals.append(PlannedEval(case, timeout, origin, judge, sandbox, fingerprint))
+        return ExperimentPlan(name, experiment, settings, tuple(evals), len(evals) < len(own))
+
+    def _own_cases(self, name: str, experiment: Experiment) -> list[Case]:
+        wanted = experiment.evals
+        try:
+            if callable(wanted):
+                return [case for case in self.cases if wanted(case.id)]
+            if wanted is not None and not wanted:
+                return []
+            return filter_cases(self.cases, wanted or (), ())
+        except Exception as error:
+            cause = error if isinstance(error, UsageError) else f"it raised {error!r}."
+            raise UsageError(f"experiments/{name}.py: evals=: {cause}") from error
+
+    def _settings(self, experiment: Experiment) -> RunSettings:
+        request, config, agent = self.request, self.config, experiment.agent
+        unpinned = agent.revision_needs_model and experiment.model is None
+        sandbox = experiment.sandbox or config.sandbox
+        return RunSettings(
+            agent=agent.name,
+            revision=None if unpinned else agent.revision,
+            description=experiment.description,
+            model=experiment.model,
+            reasoning_effort=experiment.reasoning_effort,
+            flags=experiment.flags,
+            sandbox=_describe(sandbox) if agent.kind == "sandbox" else None,
+            runs=_first(request.runs, experiment.runs),
+            early_exit=_first(request.early_exit, experiment.early_exit),
+            min_pass_rate=experiment.min_pass_rate,
+            timeout=self._timeout(experiment, None)[0],
+            max_concurrency=_first(
+                request.max_concurrency,
+                experiment.max_concurrency,
+                config.max_concurrency,
+                DEFAULT_CONCURRENCY,
+            ),
+            limits=config.limits | experiment.limits,
+            budget=_first(request.budget, experiment.budget),
+            strict=bool(request.strict),
+            confirm=_first(request.confirm, experiment.confirm),
+        )
+
+    def _timeout(self, experiment: Experiment, eval: Eval | None) -> tuple[float, str]:
+        candidates = (
+            (self.flags.timeout, "--timeout"),
+            (self.request.timeout, "EVALYARD_TIMEOUT"),
+            (experiment.timeout, "the experiment"),
+            (eval.timeout if eval else None, "the eval"),
+            (self.config.timeout, CONFIG_FILE),
+            (DEFAULT_TIMEOUT, "default"),
+        )
+        return next((seconds, origin) for seconds, origin in candidates if seconds is not None)
+
+    def _basis(self, file: str, experiment: Experiment, settings: RunSettings) -> str:
+        """The part of the fingerprint that an experiment's evals share."""
+        bearing = {"agent", "revision", "model", "reasoning_effort", "flags", "strict"}
+        prices = {name: price.model_dump() for name, price in self.config.pricing.items()}
+        values = [settings.model_dump(include=bearing), experiment.agent.options, prices]
+        workspace = str(self.config.workspace)
+        return digest(self.dependencies.digest(file), digest_of_value(values), workspace)
+
+    def _for_eval(
+        self, name: str, experiment: Experiment, case: Case, basis: str
+    ) -> tuple[float, str, JudgeSettings, Any, str]:
+        """What all the rows of one definition share."""
+        judge = JudgeSettings(**_given(self.config.judge) | _given(case.definition.judge))
+        sandbox = None
+        if experiment.agent.kind == "sandbox":
+            sandbox = case.definition.sandbox or experiment.sandbox or self.config.sandbox
+            if sandbox is None:
+                raise UsageError(
+                    f"experiments/{name}.py: the agent {experiment.agent.name!r} needs a sandbox. "
+                    "Add sandbox=local_sandbox() or docker_sandbox() there or to the config."
+                )
+        if case.file not in self._file_digests:
+            self._file_digests[case.file] = self.dependencies.digest(
+                str(self.project.root / case.file), self._datasets[case.file].values()
+            )
+        shared = digest(
+            basis, self._file_digests[case.file], judge.model_dump_json(), _describe(sandbox) or ""
+        )
+        return *self._timeout(experiment, case.definition), judge, sandbox, shared
+
+
+def _given(judge: JudgeSettings | None) -> dict[str, Any]:
+    return judge.model_dump(exclude_unset=True) if judge else {}
+
+
+def _describe(backend: Any) -> str | None:
+    if backend is None:
+        return None
+    from evalyard.sandboxes.protocol import describe
+
+    return describe(backend)

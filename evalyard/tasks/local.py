@@ -1,0 +1,36 @@
+"""Attempts that are neither stored nor shown in Prefect, for `check` and `rescore`."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Sequence
+
+from evalyard.adapters.agent import Agent
+from evalyard.model.attempt import AttemptResult
+from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
+from evalyard.runtime.terminal import printable
+from evalyard.tasks.job import Job
+from evalyard.tasks.tries import prepare, try_once
+from evalyard.tasks.workbench import Workbench
+
+
+async def run_attempts(
+    plan: Plan,
+    wanted: Sequence[tuple[ExperimentPlan, PlannedEval, int, Agent]],
+    on_result: Callable[[AttemptResult], None] = lambda result: None,
+) -> list[AttemptResult]:
+    """Tries each once, and gives the sealed results in the same order."""
+    jobs = [Job(plan.run_id, exp, each, number, agent=agent) for exp, each, number, agent in wanted]
+    if not jobs:
+        return []
+    limits = [job.eval.sandbox.default_limit for job in jobs if job.eval.sandbox is not None]
+    slots = asyncio.Semaphore(min([jobs[0].experiment.settings.max_concurrency, *limits]))
+
+    async def run(job: Job) -> AttemptResult:
+        async with slots:
+            result, _ = await try_once(job, bench)
+        on_result(result)
+        return result
+
+    async with Workbench(plan, lambda text: print(printable(text), file=sys.stderr)) as bench:
+        await prepare(jobs[0], bench)
+        return await asyncio.gather(*map(run, jobs))
