@@ -56,13 +56,13 @@ def chat_agent(
     """
     options = build(_Options, "chat_agent", locals() | {"params": params or {}})
     chat = _Chat(options)
-    shown = options.model_dump(exclude={"tools"}) | {"base_url": chat.endpoint.shown}
+    shown: Json = {"base_url": chat.endpoint.shown, "tools": chat.tools.schemas}
     return Agent(
         kind="remote",
         send=chat.send,
         name=name,
         revision=revision,
-        options=shown | {"tools": chat.tools.schemas},
+        options=options.model_dump(exclude={"tools"}) | shown,
         preflight=chat.preflight,
     )
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from pydantic import PydanticUserError, TypeAdapter, validate_call
 
@@ -49,7 +49,7 @@ def _schema(function: Callable[..., Any]) -> dict[str, Any]:
     if not inspect.isroutine(function) or not function.__name__.isidentifier():
         raise UsageError(f"chat_agent: the tool {function!r} is not a named function.")
     try:
-        parameters = TypeAdapter(function).json_schema()
+        parameters = TypeAdapter[Any](cast(Any, function)).json_schema()
     except PydanticUserError as error:
         cause = error.message.splitlines()[0]
         raise UsageError(

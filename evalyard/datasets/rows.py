@@ -19,7 +19,7 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
-_THOUSANDS_OR_DECIMAL = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
+_THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 class Rows(list[T]):
@@ -57,10 +57,7 @@ def load_rows(path: StrPath, model: type[BaseModel] | None = None) -> Rows[Any]:
             try:
                 rows.append(row if model is None else _typed(row, model, parsed.delimiter))
             except ValueError as error:
-                cause = (
-                    explain(error, model) if model and isinstance(error, ValidationError) else error
-                )
-                raise BadData(f"in row {number}, {cause}", line) from None
+                raise BadData(f"in row {number}, {error}", line) from None
         return rows
 
 
@@ -92,18 +89,24 @@ def _listed(document: Any, loader: str) -> _Parsed:
 
 
 def _typed(row: dict[str, Any], model: type[M], delimiter: str | None) -> M:
-    if delimiter is None:
-        return model.model_validate(row)
-    typed = _from_cells(row, model)
-    if delimiter == ";":  # The mark of a locale in which 1.234 is over a thousand.
-        for name, field in model.model_fields.items():
-            cell = row.get(field.alias or name, "")
-            if _THOUSANDS_OR_DECIMAL.fullmatch(cell) and isinstance(getattr(typed, name), Number):
-                raise ValueError(
-                    f"{name} is {cell!r}, whose dot could mark thousands or decimals in a file "
-                    f"with semicolons. Write {cell.replace('.', '')} or {cell.strip()}0."
-                )
+    try:
+        typed = _from_cells(row, model) if delimiter else model.model_validate(row)
+    except ValidationError as error:
+        raise ValueError(explain(error, model)) from None
+    if delimiter == ";":
+        _check_dots(row, typed)
     return typed
+
+
+def _check_dots(row: dict[str, str], typed: BaseModel) -> None:
+    """Semicolons are the mark of a locale in which 1.234 is over a thousand."""
+    for name, field in type(typed).model_fields.items():
+        cell = row.get(field.alias or name, "").strip()
+        if _THOUSANDS_OR_DECIMAL.fullmatch(cell) and isinstance(getattr(typed, name), Number):
+            raise ValueError(
+                f"{name} is {cell!r}, whose dot could mark thousands or decimals in a file with "
+                f"semicolons. Write {cell.replace('.', '')} or {cell}0."
+            )
 
 
 def _from_cells(row: dict[str, str], model: type[M]) -> M:

@@ -6,6 +6,7 @@ from typing import Any
 
 from evalyard.adapters.converters.reading import first, get, need
 from evalyard.adapters.converters.turns import (
+    ResultStatus,
     approval,
     called,
     cut_short,
@@ -18,7 +19,11 @@ from evalyard.model.events import ActionResult, Event
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
 
-_STATUS = {"execution-denied": "rejected", "error-text": "failed", "error-json": "failed"}
+_STATUS: dict[str, ResultStatus] = {
+    "execution-denied": "rejected",
+    "error-text": "failed",
+    "error-json": "failed",
+}
 
 
 def from_ai_sdk(steps: Any) -> Turn:

@@ -4,20 +4,30 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalyard.adapters.converters.reading import get, need, output_of, plain
-from evalyard.adapters.converters.turns import called, cut_short, said, thought, whole_turn
-from evalyard.adapters.converters.usage import anthropic_usage
+from evalyard.adapters.converters.turns import called, cut_short, ended, said, thought, whole_turn
+from evalyard.adapters.converters.usage import anthropic_usage, combined
 from evalyard.model.events import ActionResult, Compaction, Event
 from evalyard.model.turn import Turn
 
 
-def from_anthropic_message(message: Any) -> Turn:
-    """One message, with the tools that Anthropic ran. The client's own tools are `pending`."""
+def from_anthropic_message(message: Any, *more: Any) -> Turn:
+    """One message, or those of a tool loop with the user messages that hold the tools' results."""
+    messages = [message, *more]
+    answers = [one for one in messages if get(one, "role") != "user"]
+    last = answers[-1] if answers else None
     return whole_turn(
-        content_events(need(message, "content", "an Anthropic message")),
-        anthropic_usage(get(message, "usage"), get(message, "model")),
-        data=plain(get(message, "parsed_output")),
-        failure=cut_short(get(message, "stop_reason")),
+        (event for one in messages for event in _events(one)),
+        combined(anthropic_usage(get(one, "usage"), get(one, "model")) for one in answers),
+        data=plain(get(last, "parsed_output")),
+        failure=cut_short(get(last, "stop_reason")),
     )
+
+
+def _events(message: Any) -> Iterator[Event]:
+    events = content_events(need(message, "content", "an Anthropic message"))
+    if get(message, "role") == "user":
+        return (event for event in events if isinstance(event, ActionResult))
+    return events
 
 
 def content_events(content: Any) -> Iterator[Event]:
@@ -37,9 +47,7 @@ def _block_events(block: Any) -> Iterator[Event]:
     if call_id := get(block, "tool_use_id"):
         output = output_of(get(block, "content"))
         failed = get(block, "is_error") or str(get(output, "type")).endswith("_error")
-        yield ActionResult(
-            call_id=call_id, output=output, status="failed" if failed else "completed"
-        )
+        yield ActionResult(call_id=call_id, output=output, status=ended(failed))
     elif get(block, "name") and get(block, "id"):
         yield called(get(block, "id"), get(block, "name"), get(block, "input"))
     elif get(block, "type") == "compaction":

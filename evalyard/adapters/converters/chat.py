@@ -5,31 +5,42 @@ from typing import Any
 
 from evalyard.adapters.converters.reading import first, get, need, output_of, plain, text_of
 from evalyard.adapters.converters.turns import called, cut_short, said, thought, whole_turn
-from evalyard.adapters.converters.usage import chat_usage
+from evalyard.adapters.converters.usage import chat_usage, combined
 from evalyard.model.events import ActionResult, Event
 from evalyard.model.turn import Turn
-from evalyard.model.usage import Usage
 
 
 def from_chat_completion(completion: Any) -> Turn:
     """The first choice of one completion. Its tool calls have not run, so they are `pending`."""
-    choice = next(iter(need(completion, "choices", "a chat completion")), None)
-    message = need(choice, "message", "a chat completion with a whole choice")
+    need(completion, "choices", "a chat completion")
+    return from_chat_messages([completion])
+
+
+def from_chat_messages(messages: Iterable[Any]) -> Turn:
+    """The messages that are new in this turn. Those of the system and the user are left out.
+
+    A completion may stand for its message, and then brings its usage and its finish reason.
+    """
+    events: list[Event] = []
+    usages = []
+    choice = None
+    for item in messages:
+        if choices := get(item, "choices"):
+            choice = choices[0]
+            events += _assistant_events(need(choice, "message", "a whole chat completion"))
+            usages.append(chat_usage(get(item, "usage"), get(item, "model")))
+        else:
+            events += _events(item)
     return whole_turn(
-        _assistant_events(message),
-        chat_usage(get(completion, "usage"), get(completion, "model")),
-        data=plain(get(message, "parsed")),
+        events,
+        combined(usages),
+        data=plain(get(choice, "message", "parsed")),
         failure=cut_short(get(choice, "finish_reason")),
     )
 
 
-def from_chat_messages(messages: Iterable[Any], *, usage: Usage | None = None) -> Turn:
-    """The messages that are new in this turn. Those of the system and the user are left out."""
-    return whole_turn((event for message in messages for event in _events(message)), usage)
-
-
 def _events(message: Any) -> Iterator[Event]:
-    match need(message, "role", "a list of chat messages"):
+    match need(message, "role", "a chat message or a completion with a choice"):
         case "assistant":
             yield from _assistant_events(message)
         case "tool" | "function":

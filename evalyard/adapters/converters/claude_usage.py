@@ -4,6 +4,7 @@ Its messages give each request's exact input but only the opening of its output,
 give exact totals. Its dollar figures are estimates from list prices, so they are not `cost_usd`.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from evalyard.adapters.converters.reading import first, get
@@ -41,13 +42,22 @@ def _totals(messages: list[Any], results: list[Any], requests: list[Usage]) -> l
     if any(get(result, _THIS_TURN) for result in results):
         return _by_model([get(result, _THIS_TURN) for result in results])
     if results and any(get(message, "parent_tool_use_id") for message in messages):
-        # The SDK's objects count subagents only in a total for the whole session. That is this
-        # turn's total when it has no more input than this turn's requests.
-        session = _by_model([first(results[-1], "model_usage", "modelUsage")])
-        return session if _prompt_size(session) == _prompt_size(requests) else []
+        return _session_totals(messages, results[-1], requests)
     main = combined(anthropic_usage(get(result, "usage"), None) for result in results)
     model = requests[0].model if requests else None
     return [main.model_copy(update={"model": model})] if main else []
+
+
+def _session_totals(messages: list[Any], result: Any, requests: list[Usage]) -> list[Usage]:
+    """The SDK's objects count subagents only in a total for the whole session.
+
+    That is this turn's total when it has no input beyond this turn's requests, of which a
+    subagent's last may show only in its report.
+    """
+    session = _by_model([first(result, "model_usage", "modelUsage")])
+    reports = [anthropic_usage(get(one, "tool_use_result", "usage"), None) for one in messages]
+    this_turn = _prompt_size(requests), _prompt_size([*requests, *reports])
+    return session if _prompt_size(session) in this_turn else []
 
 
 def _by_model(reports: list[Any]) -> list[Usage]:
@@ -58,7 +68,7 @@ def _by_model(reports: list[Any]) -> list[Usage]:
     return [total for usages in parts.values() if (total := combined(usages))]
 
 
-def _prompt_size(usages: list[Usage]) -> int:
+def _prompt_size(usages: Iterable[Usage | None]) -> int:
     total = total_usage(usages)
     return sum(
         filter(None, [total.input_tokens, total.cache_read_tokens, total.cache_write_tokens])

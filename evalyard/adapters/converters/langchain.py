@@ -1,11 +1,19 @@
 """LangChain's messages, and LangGraph's states and interrupts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from evalyard.adapters.converters.langgraph import interrupt_requests
 from evalyard.adapters.converters.reading import first, get, need, output_of, plain, text_of
-from evalyard.adapters.converters.turns import REJECT, called, cut_short, said, thought, whole_turn
+from evalyard.adapters.converters.turns import (
+    REJECT,
+    called,
+    cut_short,
+    ended,
+    said,
+    thought,
+    whole_turn,
+)
 from evalyard.adapters.converters.usage import combined, inclusive_usage
 from evalyard.model.events import ActionCalled, ActionResult, Event, InputRequested
 from evalyard.model.turn import InputResponse, Turn
@@ -73,16 +81,20 @@ def _new(messages: list[Any], earlier: list[Any]) -> list[Any]:
     return [message for message in messages if get(message, "id") not in seen]
 
 
-def _events(messages: list[Any], refused: set[str | None]) -> Iterator[Event]:
+def _events(messages: list[Any], refused: Container[str | None] = ()) -> Iterator[Event]:
     for message in messages:
         if _kind(message) == "ai":
             yield from _answer_events(message)
         elif _kind(message) == "tool":
-            call_id, output = get(message, "tool_call_id"), output_of(get(message, "content"))
-            status = "failed" if get(message, "status") == "error" else "completed"
-            if call_id in refused or (status == "failed" and str(output).startswith(_REFUSAL)):
-                status = "rejected"
-            yield ActionResult(call_id=call_id, output=output, status=status)
+            yield _result(message, get(message, "content"), refused)
+
+
+def _result(reply: Any, content: Any, refused: Container[str | None] = ()) -> ActionResult:
+    call_id, output = get(reply, "tool_call_id"), output_of(content)
+    failed = get(reply, "status") == "error"
+    if call_id in refused or (failed and str(output).startswith(_REFUSAL)):
+        return ActionResult(call_id=call_id, output=output, status="rejected")
+    return ActionResult(call_id=call_id, output=output, status=ended(failed))
 
 
 def _answer_events(message: Any) -> Iterator[Event]:
@@ -93,9 +105,7 @@ def _answer_events(message: Any) -> Iterator[Event]:
         if get(block, "type") in ("server_tool_call", "server_tool_use"):
             yield called(get(block, "id"), get(block, "name"), first(block, "args", "input"))
         elif get(block, "type") == "server_tool_result":
-            status = "failed" if get(block, "status") == "error" else "completed"
-            output = plain(get(block, "output"))
-            yield ActionResult(call_id=get(block, "tool_call_id"), output=output, status=status)
+            yield _result(block, get(block, "output"))
     yield from said(text_of(blocks))
     for call in [*(get(message, "tool_calls") or ()), *(get(message, "invalid_tool_calls") or ())]:
         yield called(get(call, "id") or "", get(call, "name") or "unknown", get(call, "args"))
@@ -106,7 +116,7 @@ def _requests(result: Any, messages: list[Any]) -> Iterator[tuple[InputRequested
     if not interrupts:
         return
     open_calls: dict[str, ActionCalled] = {}
-    for event in _events(messages, set()):
+    for event in _events(messages):
         if isinstance(event, ActionCalled):
             open_calls[event.call_id] = event
         elif isinstance(event, ActionResult):

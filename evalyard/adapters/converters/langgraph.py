@@ -41,7 +41,7 @@ def _reviews(
         request = approval(
             f"{interrupt_id}:{index}", name, given, action.get("description"), options
         )
-        yield request, call and call.call_id
+        yield request, call.call_id if call else None
 
 
 def _held_up(value: Any, open_calls: list[ActionCalled]) -> ActionCalled | None:

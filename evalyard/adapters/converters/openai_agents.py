@@ -5,22 +5,22 @@ from typing import Any
 
 from evalyard.adapters.converters.reading import first, get, need, plain
 from evalyard.adapters.converters.responses import call_id, item_events
-from evalyard.adapters.converters.turns import approval, whole_turn
+from evalyard.adapters.converters.turns import ResultStatus, approval, ended, whole_turn
 from evalyard.adapters.converters.usage import chat_usage, combined
 from evalyard.model.events import ActionResult, Event, SubagentCalled, SubagentCompleted
 from evalyard.model.turn import Turn
-from evalyard.model.usage import Usage
 
 # The SDK marks a failed or refused call only by the text that it hands to the model.
 _TOOL_ERROR = "An error occurred while running the tool"
 _NOT_APPROVED = "Tool execution was not approved."
 
 
-def from_openai_agents(result: Any, *, since: Any = ...) -> Turn:
+def from_openai_agents(result: Any, *, since: Any = ..., model: str | None = None) -> Turn:
     """A run's result. Its `interruptions` make it wait, each with the tool call's id.
 
     A resumed run repeats the paused one, so `since` is that earlier result, or `None` when no
-    part of this run has been reported yet.
+    part of this run has been reported yet. The SDK does not say which model answered, so tokens
+    are priced as `model`'s, or else as the experiment's.
     """
     items = list(need(result, "new_items", "a run result"))
     waiting = [get(item, "raw_item") for item in get(result, "interruptions") or ()]
@@ -39,7 +39,8 @@ def from_openai_agents(result: Any, *, since: Any = ...) -> Turn:
     ]
     output = get(result, "final_output")
     data = None if isinstance(output, str) else plain(output)
-    return whole_turn(events, _usage(result, since), data=data)
+    requests = _requests(result)[len(_requests(since)) :]
+    return whole_turn(events, combined(chat_usage(one, model) for one in requests), data=data)
 
 
 def _input(call: Any) -> Any:
@@ -69,26 +70,13 @@ def _events(item: Any, refused: set[str]) -> Iterator[Event]:
             yield from item_events(raw)
 
 
-def _status(raw: Any, output: Any, refused: set[str]) -> str:
+def _status(raw: Any, output: Any, refused: set[str]) -> ResultStatus:
     if call_id(raw) in refused or output == _NOT_APPROVED:
         return "rejected"
-    failed = get(raw, "status") == "failed" or str(output).startswith(_TOOL_ERROR)
-    return "failed" if failed else "completed"
-
-
-def _usage(result: Any, since: Any) -> Usage | None:
-    requests = _requests(result)[len(_requests(since)) :]
-    return combined(chat_usage(usage, _model(result)) for usage in requests)
+    return ended(get(raw, "status") == "failed" or str(output).startswith(_TOOL_ERROR))
 
 
 def _requests(result: Any) -> list[Any]:
     """The context's list has nested agents' requests too, but omits those that gave no usage."""
     own = [get(response, "usage") for response in get(result, "raw_responses") or ()]
     return max(get(result, "context_wrapper", "usage", "request_usage_entries") or [], own, key=len)
-
-
-def _model(result: Any) -> str | None:
-    """The SDK does not say which model answered, so this is the agents' own, if they share it."""
-    models = [get(item, "agent", "model") for item in get(result, "new_items")]
-    names = {model if isinstance(model, str) else get(model, "model") for model in models}
-    return names.pop() if len(names) == 1 else None

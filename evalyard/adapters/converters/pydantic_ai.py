@@ -4,13 +4,25 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalyard.adapters.converters.reading import get, need, plain
-from evalyard.adapters.converters.turns import approval, called, said, thought, whole_turn
+from evalyard.adapters.converters.turns import (
+    ResultStatus,
+    approval,
+    called,
+    said,
+    thought,
+    whole_turn,
+)
 from evalyard.adapters.converters.usage import combined, inclusive_usage, remainder
 from evalyard.model.events import ActionResult, Compaction, Event, InputRequested
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
 
-_STATUS = {None: "completed", "success": "completed", "skipped": "completed", "denied": "rejected"}
+_STATUS: dict[str | None, ResultStatus] = {
+    None: "completed",
+    "success": "completed",
+    "skipped": "completed",
+    "denied": "rejected",
+}
 # How the library answers the call that carries a structured output, which is not an action.
 _OUTPUT_ACCEPTED = "Final result processed."
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalyard.adapters.converters.reading import first, get, need, output_of, plain, text_of
-from evalyard.adapters.converters.turns import approval, called, said, thought, whole_turn
+from evalyard.adapters.converters.turns import approval, called, ended, said, thought, whole_turn
 from evalyard.adapters.converters.usage import chat_usage
 from evalyard.model.events import ActionResult, Compaction, Event
 from evalyard.model.turn import Turn
@@ -53,7 +53,7 @@ def _result(item: Any) -> ActionResult:
     return ActionResult(
         call_id=call_id(item),
         output=output_of(first(item, *_OUTPUTS)),
-        status="failed" if failed else "completed",
+        status=ended(failed),
     )
 
 

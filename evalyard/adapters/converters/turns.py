@@ -1,7 +1,7 @@
 """The events and turns that every converter builds."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from evalyard.adapters.converters.reading import arguments
 from evalyard.model.events import (
@@ -18,6 +18,7 @@ from evalyard.model.turn import Turn, TurnStatus
 from evalyard.model.usage import Usage
 
 APPROVE, REJECT = "approve", "reject"
+ResultStatus = Literal["completed", "failed", "rejected"]
 
 
 def said(text: str | None) -> list[Event]:
@@ -26,6 +27,10 @@ def said(text: str | None) -> list[Event]:
 
 def thought(text: str | None) -> list[Event]:
     return [Thinking(text=text)] if text else []
+
+
+def ended(failed: object) -> Literal["completed", "failed"]:
+    return "failed" if failed else "completed"
 
 
 def called(call_id: str, name: str, given: Any) -> ActionCalled:

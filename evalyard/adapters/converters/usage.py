@@ -80,4 +80,4 @@ def remainder(total: Usage | None, requests: Sequence[Usage | None]) -> list[Usa
         for bucket in BUCKETS
         if (count := getattr(total, bucket)) is not None
     }
-    return [Usage(**rest, model=total.model)] if any(rest.values()) else []
+    return [Usage.model_validate({**rest, "model": total.model})] if any(rest.values()) else []

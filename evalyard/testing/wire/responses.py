@@ -42,7 +42,7 @@ def _offered(body: Mapping[str, Any]) -> dict[str, Json]:
                     tool = tool | {"namespace": holder["name"]}
                 yield from flatten([tool]) if "tools" in tool else [tool]
 
-    return {tool.get("name", tool["type"]): tool for tool in flatten([body, *_input(body)])}
+    return {tool.get("name") or tool["type"]: tool for tool in flatten([body, *_input(body)])}
 
 
 def response(request: ModelRequest, reply: ModelReply, usage: Usage) -> Json:

@@ -1,0 +1,5 @@
+from replayer import replayer
+
+from evalyard import define_experiment
+
+experiment = define_experiment(agent=replayer, model="gpt-4o", flags={"shift": 1})

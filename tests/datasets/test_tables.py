@@ -1,0 +1,140 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from evalyard.datasets import load_json, load_rows
+from evalyard.model.errors import UsageError
+
+CLEAN = [{"id": "007", "text": "late, again"}, {"id": "8", "text": "a\u2028b"}]
+
+
+def test_csv_spectrum(data):
+    files = sorted((data / "csv-spectrum").glob("*.csv"))
+    assert len(files) == 11
+    for file in files:
+        assert load_rows(file) == load_json(file.with_suffix(".json")), file.name
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,text\n007,"late, again"\n8,a\u2028b',
+        '\ufeffid,text\r\n007,"late, again"\r\n8,a\u2028b\r\n',
+        'id,text\r007,"late, again"\r8,a\u2028b\r',
+        "id;text\n007;late, again\n8;a\u2028b\n",
+        "id\ttext\n007\tlate, again\n8\ta\u2028b\n",
+        "sep=:\nid:text\n007:late, again\n8:a\u2028b\n",
+        '\nid,text\n\n007,"late, again"\n , \n8,a\u2028b\n,\n',
+        ' id ,text \n007,"late, again"\n8,a\u2028b\n',
+        'id, text\n007, "late, again"\n8, a\u2028b\n',
+        'id,text,\n007,"late, again",\n8,a\u2028b,\n',
+        'Tickets\n\nid,text\n007,"late, again"\n8,a\u2028b\n',
+        'Tickets,\nid,text\n007,"late, again"\n8,a\u2028b\n',
+        'Support tickets\nid,text\n007,"late, again"\n8,a\u2028b\n',
+        "Tickets, March\nid;text\n007;late, again\n8;a\u2028b\n",
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_rows(saved, text):
+    assert load_rows(saved("cases.csv", text)) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "rows"),
+    [
+        ("a.csv", "q\nhi there\nfoo; bar\n", [{"q": "hi there"}, {"q": "foo; bar"}]),
+        ("a.csv", 'q\n"a, b"\n"c; d"\n', [{"q": "a, b"}, {"q": "c; d"}]),
+        (
+            "a.csv",
+            "my id,b\nx;y,1\nz;w,2\n",
+            [{"my id": "x;y", "b": "1"}, {"my id": "z;w", "b": "2"}],
+        ),
+        ("a.csv", ",a\n0, x \n", [{"": "0", "a": " x "}]),
+        ("a.csv", "a,b\n1,\n", [{"a": "1", "b": ""}]),
+        ("a.csv", "a\n" + "x" * 200_000, [{"a": "x" * 200_000}]),
+        ("a.TSV", "a\tb, c\n1\t2, 3\n", [{"a": "1", "b, c": "2, 3"}]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_data_is_not_taken_for_layout(saved, name, text, rows):
+    assert load_rows(saved(name, text)) == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n3,4,5\n", "line 3: the header names 2 columns and this row has 3"),
+        ('a,b\n"1\n1",2\n3\n', "line 4: the header names 2 columns and this row has 1"),
+        ("Old tickets\n\na;b\n1;2;3\n4;5\n", "line 4: the header names 2"),
+        ('a,b\n1,"never closed\n2,x\n', "line 2: a quote is out of place"),
+        ("a,b,a\n1,2,3\n", "line 1: 2 columns are named 'a'"),
+        ("a;b,c\n1;2,3\n", "line 1: both ',' and ';' split every row"),
+        ("question\nHello,world\nHi,there\n", "line 2: .* a title or the header"),
+        ("user question\nHello, world\nHi, there\n", "line 2: .* a title or the header"),
+        ("user question\nHi\nHello,world\n", "line 3: .* a title or the header"),
+        ("id,note,kg\n,,[kg]\nx,,1\ny,,2\n", "line 2: this looks like a row of units"),
+        ("id,note,kg\nx,,1\ny,,2\nTotal,,3\n", "line 4: this looks like a row of totals"),
+        ("a,b\ncafé,1\n".encode("cp1252"), "line 2: the text is not UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "line 1: it holds a NUL"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_its_name_line_and_cause(saved, text, message):
+    with pytest.raises(UsageError, match=f"^cases.csv, {message}"):
+        load_rows(saved("cases.csv", text))
+
+
+class Case(BaseModel):
+    id: str
+    amount: float | None
+    tries: int = 3
+
+
+def test_a_model_types_cells_and_blank_ones_fall_back(saved):
+    rows = load_rows(saved("a.csv", "id,amount,tries\n007,1.234,1\n,,\n8,,\n"), Case)
+    assert rows == [Case(id="007", amount=1.234, tries=1), Case(id="8", amount=None, tries=3)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,amount\n1,2\n2,lots\n", "line 3: in row 2, amount is 'lots'"),
+        ("id;amount\n1;12,5\n", "line 2: in row 1, amount is '12,5'"),
+        ("id;amount\n1;1.234\n", "line 2: .* thousands or decimals"),
+        ("id,price\n1,2\n", "line 2: in row 1, the field 'amount' is required"),
+    ],
+)
+def test_a_cell_that_the_model_cannot_type_is_named(saved, text, message):
+    with pytest.raises(UsageError, match=message):
+        load_rows(saved("a.csv", text), Case)
+
+
+cells = st.text(st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from(',;\t"\n'))
+
+
+@given(
+    st.lists(st.tuples(cells, cells), max_size=6),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, pairs, delimiter, quoting):
+    rows = [{"id": f"r{n}", "a": a, "b": b} for n, (a, b) in enumerate(pairs)]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, ["id", "a", "b"], delimiter=delimiter, quoting=quoting)
+    writer.writeheader()
+    writer.writerows(rows)
+    file = tmp_path_factory.getbasetemp() / "written.csv"
+    file.write_bytes(text.getvalue().encode())
+    assert load_rows(file) == rows
+
+
+@given(st.text('ab1 ,;\t"\r\n', max_size=40))
+def test_any_text_gives_rows_or_a_usage_error(tmp_path_factory, text):
+    file = tmp_path_factory.getbasetemp() / "noise.csv"
+    file.write_bytes(text.encode())
+    try:
+        assert len({tuple(row) for row in load_rows(file)}) <= 1
+    except UsageError as error:
+        assert "noise.csv, line " in str(error)
