@@ -69,8 +69,11 @@ async def _run(plan: Plan, feed: Feed) -> State[Any]:
     states: list[State[Any]] = []
 
     async def conduct(session: Session, ledgers: list[Ledger]) -> None:
-        states.append(await ExperimentFlow(session, ledgers[0], feed).run())
+        body = ExperimentFlow(session, ledgers[0], feed)
+        states.append(await body.run())
         await feed.flush()
+        if body.error:
+            raise body.error
 
     async with AsyncClientContext.get_or_create():
         await hold_session(plan, agendas, Console(False, sys.stdout), conduct)

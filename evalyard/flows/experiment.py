@@ -19,6 +19,7 @@ from evalyard.flows.session import Session
 from evalyard.flows.sharding.choice import cpu_bound, shards_asked_for, shards_possible
 from evalyard.flows.stops import INTERRUPTED, Budget
 from evalyard.model.attempt import Purpose
+from evalyard.runtime.terminal import printable
 from evalyard.runtime.threads import in_thread
 
 
@@ -27,10 +28,19 @@ class ExperimentFlow:
         self.session = session
         self.ledger = ledger
         self.feed = feed
-        self.stored = asyncio.Event()
-        """Set once the results are safe, and all that is left is to tell Prefect."""
+        self.error: Exception | None = None
+        self.over = asyncio.Event()
+        """Set once all that is left is to tell Prefect."""
 
     async def run(self) -> State[Any]:
+        try:
+            return await self._run()
+        except Exception as error:
+            self.error = error
+            self.over.set()
+            return Failed(message=printable(f"{type(error).__name__}: {error}"))
+
+    async def _run(self) -> State[Any]:
         context = FlowRunContext.get()
         assert context is not None and context.flow_run is not None
         flow_run, ledger, interrupts = context.flow_run, self.ledger, self.session.interrupts
@@ -41,7 +51,7 @@ class ExperimentFlow:
         async with monitoring(flow_run.id, self._progress, interrupts.interrupt):
             await self._make_attempts()
             summary = await ledger.finish()
-            self.stored.set()
+            self.over.set()
             publishing = asyncio.create_task(publish_summary(flow_run.id, summary))
         await publishing
         await self.feed.catch_up()

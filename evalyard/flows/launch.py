@@ -17,6 +17,7 @@ from evalyard.flows.experiment import ExperimentFlow
 from evalyard.flows.ledger import Ledger
 from evalyard.flows.orphans import FLOW_NAME, close_flow_runs, owner
 from evalyard.flows.session import Session, hold_session
+from evalyard.model.errors import UsageError
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.reporters.console import Console
@@ -26,6 +27,11 @@ _body: ContextVar[ExperimentFlow] = ContextVar("body")
 
 @flow(name=FLOW_NAME, persist_result=False, validate_parameters=False, log_prints=False, retries=0)
 async def experiment_flow(experiment: str, run_id: str) -> State[Any]:
+    return await _run_body()
+
+
+async def _run_body() -> State[Any]:
+    """Apart from the flow's function, which Prefect pickles by value for the shards."""
     return await _body.get().run()
 
 
@@ -52,16 +58,19 @@ async def _conduct(feed: Feed, session: Session, ledgers: list[Ledger]) -> None:
 
 async def _run_flow(body: ExperimentFlow) -> None:
     running = asyncio.create_task(_as_flow_run(body))
-    stored = asyncio.create_task(body.stored.wait())
-    await asyncio.wait([running, stored], return_when=asyncio.FIRST_COMPLETED)
-    stored.cancel()
-    if not body.stored.is_set():
-        state = await running
-        await state.aresult(raise_on_failure=True)
+    over = asyncio.create_task(body.over.wait())
+    await asyncio.wait([running, over], return_when=asyncio.FIRST_COMPLETED)
+    over.cancel()
+    if not body.over.is_set():
+        raise UsageError(
+            f"Prefect did not start the flow run: {running.exception() or running.result()}"
+        )
     # Prefect's client would go on calling a dead server for minutes.
     while (await asyncio.wait([running], timeout=2))[1]:
         if await best_effort(get_client().hello()) is None:
             break
+    if body.error:
+        raise body.error
     if not running.done() or running.exception():
         body.session.bench.notice("Prefect does not answer. The results are stored all the same.")
 
