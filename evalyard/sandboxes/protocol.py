@@ -39,6 +39,8 @@ class Layout:
     has_root: bool = True
     """Whether `Command.root` can be honoured."""
     otlp_host: str | None = None
+    nearby: bool = False
+    """It reaches the internet as this host does: same proxy, mirrors and certificates."""
     host_workdir: Path | None = None
     """The workdir as a folder of this host, if it is one."""
 

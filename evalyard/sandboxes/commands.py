@@ -1,0 +1,193 @@
+"""Running a user's command on any machine: its folder, its output, its end."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TypedDict
+
+from evalyard.model.errors import AuthoringError, SandboxError
+from evalyard.sandboxes import processes
+from evalyard.sandboxes.output import OUTPUT_LIMIT, Capped, Until
+from evalyard.sandboxes.protocol import Command, Logging, Machine, Process, Sink, Spawning
+from evalyard.sandboxes.waiting import to_the_end
+
+INTERRUPT_GRACE = 5
+_KILL_PATIENCE = 10
+_TIMED_OUT = 124
+_VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
+
+# It outlives the program, to carry the tag and the exit code. Its own stderr is muted, since a
+# shell announces a child that was killed.
+_START = """trap : INT TERM; exec 3>&2 2>/dev/null
+(exec 2>&3 3>&-; cd -- "$1" || exit 126; PATH=$2$PATH; shift 2; exec "$@"); code=$?
+"""
+# Background children may hold the streams open, so each gets a closing line.
+_CLOSE = f"""for to in 1 3; do printf '\\036%s%d\\n' "${processes.TAG}" $code >&$to; done
+"""
+
+
+class CommandOptions(TypedDict, total=False):
+    env: Mapping[str, str] | None
+    cwd: str | None
+    stream: bool
+    root: bool
+    timeout: float | None
+    stdin: str | bytes
+    on_output: Sink | None
+    """Is given all of stdout as it comes."""
+    interrupt: bool
+    """At a timeout or cancellation, the command gets SIGINT and a few seconds before SIGKILL."""
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    stdout: str
+    stderr: str
+    exit_code: int
+    timed_out: bool = False
+    truncated: bool = False
+
+
+def checked_env(env: Mapping[str, str] | None) -> dict[str, str]:
+    """Raises `ValueError` for what cannot be a variable. It never shows a value."""
+    for name, value in (env or {}).items():
+        if not isinstance(name, str) or not _VARIABLE.fullmatch(name):
+            raise ValueError(f"{name!r} is not a variable's name: use letters, digits and _")
+        if not isinstance(value, str) or "\0" in value:
+            raise ValueError(f"the value of {name} must be a string with no NUL in it")
+    return dict(env or {})
+
+
+class Commands:
+    """Runs commands on one machine. `path` is put in front of their `PATH`."""
+
+    def __init__(self, machine: Machine, path: str) -> None:
+        self._machine = machine
+        self._path = path
+        self._listening: set[asyncio.Task[int]] = set()
+
+    async def run(self, argv: Sequence[str], cwd: str, options: CommandOptions) -> CommandResult:
+        command = self._wrap(_START + _CLOSE, argv, cwd, options)
+        log = _Log(self._machine) if options.get("stream") else None
+        stdout, stderr = Capped(), Capped()
+        streams = [
+            Until(command.env[processes.TAG], _tee(stdout.feed, log, options.get("on_output"))),
+            Until(command.env[processes.TAG], _tee(stderr.feed, log)),
+        ]
+        ending = asyncio.create_task(self._exit_code(self._listen(command, *streams), streams))
+        try:
+            in_time, _ = await asyncio.wait([ending], timeout=options.get("timeout"))
+            exit_code = ending.result() if in_time else _TIMED_OUT
+        finally:
+            if not ending.done() or ending.exception():
+                await to_the_end(self._abort(command, ending, options.get("interrupt", False)))
+            for stream in streams:
+                stream.close()
+        if log:
+            await log.flush()
+        truncated = bool(stdout.dropped or stderr.dropped)
+        return CommandResult(stdout.text(), stderr.text(), exit_code, not in_time, truncated)
+
+    @asynccontextmanager
+    async def spawn(
+        self, argv: Sequence[str], cwd: str, options: CommandOptions
+    ) -> AsyncIterator[Process]:
+        if not isinstance(self._machine, Spawning):
+            raise AuthoringError(
+                "This sandbox cannot keep a program's standard input open. "
+                "Use local_sandbox() or docker_sandbox()."
+            )
+        command = self._wrap(_START, argv, cwd, options)
+        process = await self._machine.spawn(command)
+        try:
+            yield process
+        finally:
+            try:
+                await to_the_end(self._kill(command))
+            finally:
+                process.close()
+
+    async def close(self) -> None:
+        """Stops listening to background children."""
+        for task in self._listening:
+            task.cancel()
+        await asyncio.gather(*self._listening, return_exceptions=True)
+
+    def _wrap(self, script: str, argv: Sequence[str], cwd: str, options: CommandOptions) -> Command:
+        stdin = options.get("stdin", b"")
+        return Command(
+            argv=["/bin/sh", "-c", script + "exit $code", "sh", cwd, self._path, *argv],
+            env={**checked_env(options.get("env")), processes.TAG: secrets.token_hex(12)},
+            stdin=stdin.encode() if isinstance(stdin, str) else stdin,
+            root=options.get("root", False),
+        )
+
+    def _listen(self, command: Command, stdout: Until, stderr: Until) -> asyncio.Task[int]:
+        task = asyncio.create_task(self._machine.exec(command, stdout.feed, stderr.feed))
+        self._listening.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[int]) -> None:
+        self._listening.discard(task)
+        if not task.cancelled():
+            task.exception()  # Once the command has ended, nobody else looks.
+
+    async def _exit_code(self, listening: asyncio.Task[int], streams: list[Until]) -> int:
+        for stream in streams:
+            await asyncio.wait([listening, stream.exit_code], return_when=asyncio.FIRST_COMPLETED)
+        # With no background child the machine is about to finish, and can then reuse its shell.
+        await asyncio.wait([listening], timeout=0.05)
+        return listening.result() if listening.done() else streams[0].exit_code.result()
+
+    async def _abort(self, command: Command, ending: asyncio.Task[int], interrupt: bool) -> None:
+        with suppress(SandboxError, TimeoutError):
+            async with asyncio.timeout(INTERRUPT_GRACE + _KILL_PATIENCE):
+                if interrupt:
+                    everything = await processes.running(self._machine, root=command.root)
+                    chosen = processes.of_command(command.env[processes.TAG])(everything)
+                    await processes.send_signal(self._machine, "INT", chosen, command.root)
+                    await asyncio.wait([ending], timeout=INTERRUPT_GRACE)
+                # It may not have started yet, in which case there was nothing to find.
+                while True:
+                    await self._kill(command)
+                    if (await asyncio.wait([ending], timeout=0.25))[0]:
+                        break
+        ending.cancel()
+        await asyncio.gather(ending, return_exceptions=True)
+
+    async def _kill(self, command: Command) -> None:
+        choice = processes.of_command(command.env[processes.TAG])
+        await processes.end(self._machine, choice, root=command.root)
+
+
+def _tee(*sinks: Sink | None) -> Sink:
+    return lambda data: [sink(data) for sink in sinks if sink]
+
+
+class _Log:
+    """Copies output to the machine's native log, in order, without holding the command up."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._waiting = bytearray()
+        self._writer: asyncio.Task[None] | None = None
+
+    def __call__(self, data: bytes) -> None:
+        if isinstance(self._machine, Logging) and len(self._waiting) < OUTPUT_LIMIT:
+            self._waiting += data
+            if self._writer is None or self._writer.done():
+                self._writer = asyncio.create_task(self._write(self._machine))
+
+    async def _write(self, machine: Logging) -> None:
+        while data := bytes(self._waiting):
+            self._waiting.clear()
+            with suppress(SandboxError):
+                await machine.log(data)
+
+    async def flush(self) -> None:
+        if self._writer:
+            await self._writer

@@ -1,0 +1,96 @@
+"""Whose a sandbox is, and the sweep of those whose run has died."""
+
+import asyncio
+import hashlib
+import os
+import secrets
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from evalyard.runtime.root import evalyard_home, project_root
+from evalyard.sandboxes.protocol import Listing
+
+KEEP_SECONDS = 24 * 3600
+_CLOCK_SLACK = 60
+State = Literal["live", "kept", "dead", "other host"]
+
+
+class Leftover(NamedTuple):
+    id: str
+    run_id: str
+    state: State
+
+
+def digest(*parts: object) -> str:
+    """A short key, fit for a label or an image's tag."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
+
+
+def new_labels(run_id: str) -> dict[str, str]:
+    return {
+        "evalyard.id": secrets.token_hex(8),
+        "evalyard.run": run_id,
+        "evalyard.project": _project(),
+        "evalyard.host": _host(),
+        "evalyard.owner": f"{os.getpid()}-{int(time.time())}",
+    }
+
+
+def mark_kept(id: str) -> None:
+    _marker(id).parent.mkdir(parents=True, exist_ok=True)
+    _marker(id).touch()
+
+
+async def survey(backend: Listing) -> list[Leftover]:
+    """This project's sandboxes."""
+    found = await backend.find({"evalyard.project": _project()})
+    return [
+        Leftover(id, labels.get("evalyard.run", ""), _state(id, labels))
+        for id, labels in sorted(found.items())
+    ]
+
+
+async def sweep(backend: Listing, states: tuple[State, ...] = ("dead",)) -> list[Leftover]:
+    """Destroys this project's sandboxes that are in these states, and gives them."""
+    doomed = [one for one in await survey(backend) if one.state in states]
+    await asyncio.gather(*(backend.destroy(one.id) for one in doomed))
+    for one in doomed:
+        _marker(one.id).unlink(missing_ok=True)
+    return doomed
+
+
+def _state(id: str, labels: Mapping[str, str]) -> State:
+    if labels.get("evalyard.host") != _host():
+        return "other host"
+    with suppress(FileNotFoundError):
+        return "kept" if time.time() - _marker(id).stat().st_mtime < KEEP_SECONDS else "dead"
+    return "live" if _is_alive(*map(int, labels["evalyard.owner"].split("-"))) else "dead"
+
+
+def _is_alive(pid: int, seen_at: int) -> bool:
+    import psutil
+
+    try:
+        owner = psutil.Process(pid)
+        # One that is younger than the sandbox has merely been given the same number.
+        return owner.status() != "zombie" and owner.create_time() < seen_at + _CLOCK_SLACK
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _marker(id: str) -> Path:
+    return evalyard_home() / "kept" / digest(id)
+
+
+def _project() -> str:
+    return digest(str(project_root()))
+
+
+def _host() -> str:
+    """Containers can share a host name, but then cannot see each other's processes."""
+    namespace = "/proc/self/ns/pid"
+    return digest(socket.gethostname(), os.path.exists(namespace) and os.readlink(namespace))

@@ -1,0 +1,26 @@
+"""What the options of the built-in backends have in common."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from evalyard.model.base import Given
+from evalyard.sandboxes.commands import checked_env
+from evalyard.sandboxes.leftovers import digest
+from evalyard.sandboxes.protocol import Order
+
+
+class Options(Given):
+    """A backend, which is nothing but its options."""
+
+    env: Annotated[dict[str, str], AfterValidator(checked_env), Field(repr=False)]
+
+    def describe(self) -> str:
+        return f"{self!r} env={digest(sorted(self.env.items()))}"
+
+    def env_for(self, order: Order) -> dict[str, str]:
+        """A machine that will be saved gets only `PATH`, since the rest may be credentials."""
+        return {name: self.env[name] for name in self.env if name == "PATH" or not order.saving}
+
+    def __hash__(self) -> int:
+        return hash(repr(self))

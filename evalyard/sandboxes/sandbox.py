@@ -1,0 +1,168 @@
+"""The sandbox interface, written once for every backend."""
+
+import asyncio
+import os
+import posixpath
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from pathlib import Path
+from typing import Unpack
+
+from evalyard.model.errors import AuthoringError, did_you_mean
+from evalyard.runtime.root import project_root
+from evalyard.runtime.threads import in_thread
+from evalyard.sandboxes import leftovers
+from evalyard.sandboxes.commands import CommandOptions, CommandResult, Commands
+from evalyard.sandboxes.globs import DEFAULT_IGNORE, globs
+from evalyard.sandboxes.protocol import Keeping, Logging, Machine, Process
+from evalyard.sandboxes.sources import SourceFiles, read_sources
+from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError, run_tool
+from evalyard.sandboxes.uploads import SandboxFile, member_of, read_folder, upload
+from evalyard.sandboxes.waiting import to_the_end
+
+StrPath = str | os.PathLike[str]
+_LONGEST_INLINE_SCRIPT = 50_000
+_MISSING = 44
+_READ = f'[ -f "$1" ] || exit {_MISSING}; exec head -c {TRANSFER_LIMIT + 1} "$1"'
+_SOURCE_FOLDERS_LEFT_OUT = (".git", *(name.removesuffix("/") for name in DEFAULT_IGNORE))
+
+
+class Sandbox:
+    """One attempt's machine. A relative path in it starts at `workdir`."""
+
+    def __init__(
+        self, machine: Machine, resources: AsyncExitStack, *, store: str, installed: bool
+    ) -> None:
+        self.machine = machine
+        self.resources = resources
+        """What is closed when the sandbox stops."""
+        self.base = project_root()
+        """Where a relative `local_dir` starts."""
+        self.private = [project_root() / ".env", Path(store)]
+        """What is never uploaded."""
+        self.sandbox_id = machine.id
+        self.workdir = machine.layout.workdir
+        self.home = machine.layout.home
+        self.otlp_host = machine.layout.otlp_host
+        self._commands = Commands(machine, f"{machine.layout.prefix}/bin:" if installed else "")
+        self._stopping: asyncio.Task[None] | None = None
+        resources.push_async_callback(self._commands.close)
+
+    def resolve(self, path: StrPath | None) -> str:
+        """The absolute path in the sandbox."""
+        return posixpath.join(self.workdir, path) if path else self.workdir
+
+    def temporary(self, suffix: str) -> str:
+        """A fresh path outside the workdir."""
+        return f"{self.machine.layout.temp}/evalyard-{secrets.token_hex(8)}{suffix}"
+
+    async def run_command(
+        self, cmd: StrPath, args: Sequence[StrPath] = (), **options: Unpack[CommandOptions]
+    ) -> CommandResult:
+        """Runs a program with no shell interpretation. A non-zero exit does not raise."""
+        if isinstance(args, str) or not isinstance(cmd, str | os.PathLike):
+            raise TypeError('Give a program and a list, such as run_command("ls", ["-l"]).')
+        return await self._commands.run(_argv([cmd, *args]), self._cwd(options), options)
+
+    async def run_shell(self, script: str, **options: Unpack[CommandOptions]) -> CommandResult:
+        """Runs a bash script."""
+        if len(script.encode()) <= _LONGEST_INLINE_SCRIPT:
+            return await self.run_command("bash", ["-c", script], **options)
+        await self.upload_file(path := self.temporary(".sh"), script)
+        return await self.run_command("bash", [path], **options)
+
+    def spawn(
+        self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
+    ) -> AbstractAsyncContextManager[Process]:
+        """Starts a program to talk to, which is killed on leaving. Read its `stderr` too."""
+        return self._commands.spawn(_argv(argv), self.resolve(cwd), {"env": env})
+
+    async def read_file(self, path: StrPath) -> str:
+        return (await self.download_file(path)).decode(errors="replace")
+
+    async def download_file(self, path: StrPath) -> bytes:
+        try:
+            return await run_tool(self.machine, _READ, *_argv([self.resolve(path)]))
+        except ToolError as error:
+            if error.exit_code == _MISSING:
+                raise FileNotFoundError(f"There is no file {path} in the sandbox.") from None
+            raise PermissionError(f"{path} cannot be read in the sandbox: {error}") from None
+
+    async def file_exists(self, path: StrPath) -> bool:
+        """Whether a regular file is there."""
+        script = 'if [ -f "$1" ]; then echo yes; fi'
+        return bool(await run_tool(self.machine, script, *_argv([self.resolve(path)])))
+
+    async def write_files(
+        self, files: Mapping[str, str | bytes], target_dir: StrPath | None = None
+    ) -> None:
+        await self.upload_files([SandboxFile(*item) for item in files.items()], target_dir)
+
+    async def upload_files(
+        self, files: Iterable[SandboxFile], target_dir: StrPath | None = None
+    ) -> None:
+        await upload(self.machine, [member_of(*file) for file in files], self.resolve(target_dir))
+
+    async def upload_file(self, path: StrPath, content: str | bytes) -> None:
+        folder, name = posixpath.split(self.resolve(path))
+        await self.upload_files([SandboxFile(name, content)], folder)
+
+    async def upload_directory(
+        self, local_dir: StrPath, target_dir: StrPath | None = None, ignore: Iterable[str] = ()
+    ) -> None:
+        """Copies a host tree, less the project's `.env`, its store and symlinks that lead out."""
+        left_out = globs(*_names(ignore))
+        members = await in_thread(read_folder, self.base / local_dir, left_out, self.private)
+        await upload(self.machine, members, self.resolve(target_dir))
+
+    async def read_source_files(
+        self,
+        root: StrPath | None = None,
+        extensions: Iterable[str] = ("py", "ts", "tsx", "js", "jsx"),
+        ignore_dirs: Iterable[str] = _SOURCE_FOLDERS_LEFT_OUT,
+        ignore_files: Iterable[str] = (),
+    ) -> SourceFiles:
+        names = map(_names, (extensions, ignore_dirs, ignore_files))
+        return await read_sources(self.machine, self.resolve(root), *names)
+
+    async def append_log(self, line: str) -> None:
+        """Writes to the backend's native log, where there is one."""
+        if isinstance(self.machine, Logging):
+            await self.machine.log(f"{line}\n".encode(errors="replace"))
+
+    async def stop(self) -> None:
+        """Destroys the sandbox, even if cancelled meanwhile."""
+        self._stopping = self._stopping or asyncio.create_task(self.resources.aclose())
+        await to_the_end(self._stopping)
+
+    async def keep(self) -> str:
+        """Stops using the sandbox without destroying it, and says how to enter it."""
+        try:
+            if not isinstance(self.machine, Keeping):
+                return "(this backend cannot keep a sandbox, so it was destroyed)"
+            leftovers.mark_kept(self.sandbox_id)
+            return await self.machine.keep()
+        finally:
+            await self.stop()
+
+    def _cwd(self, options: CommandOptions) -> str:
+        """Checks the options, and gives the folder to run in."""
+        for name in options.keys() - CommandOptions.__optional_keys__:
+            hint = did_you_mean(name, CommandOptions.__optional_keys__)
+            raise TypeError(f"A command has no option {name!r}.{hint}")
+        if options.get("root") and not self.machine.layout.has_root:
+            raise AuthoringError("root=True is impossible in this sandbox. Use docker_sandbox().")
+        return self.resolve(options.get("cwd"))
+
+
+def _argv(words: Iterable[StrPath]) -> list[str]:
+    argv = [os.fspath(word) for word in words]
+    if any("\0" in word for word in argv):
+        raise ValueError("An argument or a path cannot hold a NUL character.")
+    return argv
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    """One string is one name, not its letters."""
+    return (names,) if isinstance(names, str) else tuple(names)
