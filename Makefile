@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+
+.PHONY: demo test lint bench
+
+demo: .venv/.product
+	$(BIN)/evalyard run --project examples/quickstart
+
+test: .venv/.test
+	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.test .tools/peers/.installed
+	$(BIN)/python -m benchmarks --peers .tools/peers $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) . && touch $@
+
+.venv/.test: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[test]' && touch $@
+
+.venv/.lint: .venv/.test
+	$(INSTALL) '.[lint]' && touch $@
+
+.tools/peers/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .tools/peers
+	.tools/peers/bin/python -m pip install --quiet -r $< && touch $@
