@@ -62,6 +62,10 @@ async def hold_session(
 async def _check(bench: Workbench, agendas: Sequence[Agenda]) -> None:
     """Finds what would spoil every attempt, before any is paid for."""
     bench.traces.check()
+    if agendas and (work_pool := bench.plan.request.work_pool):
+        from evalyard.flows.sharding.remote import check_work_pool
+
+        await check_work_pool(work_pool)
     for agenda in agendas:
         await prepare(Job(bench.plan.run_id, agenda.experiment, *agenda.wanted[0]), bench)
     judges = {id(each.judge): each.judge for agenda in agendas for each, _ in agenda.wanted}

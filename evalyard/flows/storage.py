@@ -14,6 +14,7 @@ _STEPS_THAT_COPY = ("git_clone", "pull_from", "pull_with_block")
 def refuse_vanishing_store(store: str) -> None:
     context = FlowRunContext.get()
     run = context.flow_run if context else None
+    store = store.removeprefix("file://")
     if "://" in store or run is None or not run.deployment_id or not run.work_pool_name:
         return
     with get_client(sync_client=True) as client:

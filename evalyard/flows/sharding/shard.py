@@ -6,9 +6,10 @@ from functools import partial
 
 from prefect.context import AsyncClientContext
 
-from evalyard.flows.connection import Feed, connect
+from evalyard.flows.connection import Feed, best_effort, connect
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.ledger import write
+from evalyard.flows.limits import declare, limits_of
 from evalyard.flows.pool import Pool, Wanted
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.stops import INTERRUPTED, Budget, Stop
@@ -25,6 +26,11 @@ Tether = Callable[[Interrupts, Pool], AbstractContextManager[object]]
 
 class ShardDied(Exception):
     """It ended without saying how it went."""
+
+    def __init__(self, cause: str, *, began: bool = True) -> None:
+        super().__init__(cause)
+        self.began = began
+        """If it never began, no attempt is to blame."""
 
 
 def work(
@@ -54,6 +60,9 @@ async def _work(
     store = Store(plan.project.store)
     with closing(store.journal(plan.run_id, experiment.id, order.name)) as journal:
         async with AsyncClientContext.get_or_create(), bench:
+            if plan.request.work_pool:  # A sandbox's default limit is named after its host.
+                for name, number in limits_of(experiment).items():
+                    await best_effort(declare(name, number))
             deliver = partial(write, store, journal)
             pool = Pool(experiment, bench, feed, deliver, order.concurrency, Budget(order.budget))
             interrupts = Interrupts(bench)

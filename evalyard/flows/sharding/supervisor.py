@@ -82,7 +82,7 @@ class Supervisor:
             stop = await launch(self._session, order)
         except ShardDied as death:
             await self._read_journals()
-            await self._after_death(str(death), order, part)
+            await self._after_death(str(death), order, part if death.began else [])
         else:
             # A shard's budget is only a share. What others leave of theirs is dealt again.
             if stop and stop.reason != "budget":
