@@ -30,7 +30,7 @@ def parse_bub(stdout: str) -> Reading:
     run = _Run()
     understood = read_json_lines(stdout.split("\n"), run.read)
     turn = Turn(
-        status="completed" if run.finished and not run.failure else "failed",
+        status="completed" if run.finished and not run.failed else "failed",
         events=tuple(run.events),
         usage=combined(run.requests),
         events_complete=understood and run.finished,
@@ -43,17 +43,14 @@ class _Run:
         self.events: list[Event] = []
         self.requests: list[Usage | None] = []
         self.finished = False
-        self.failure: Json | None = None
+        self.failed = False
+        self.trouble: AgentError | None = None
         self._model_error: Json | None = None
         self._open: list[ActionCalled] = []
 
-    @property
-    def trouble(self) -> AgentError | None:
+    def _trouble(self, failure: Json) -> AgentError | None:
         """Its own limits, and a call that it could not read, are the agent's failure."""
-        failure = self.failure
-        if failure is None or failure["overflow"]:
-            return None
-        if self._model_error is None and self.requests:
+        if failure["overflow"] or (self._model_error is None and self.requests):
             return None
         message = f"bub could not use its model: {failure['message']}"
         if failure["status"] is None:
@@ -70,9 +67,10 @@ class _Run:
             case "model_error":
                 self._model_error = line
             case "end":
-                self.finished, self.failure = True, line["error"]
-                if self.failure:
-                    self.events.append(ErrorEvent(message=self.failure["message"]))
+                if failure := line["error"]:
+                    self.events.append(ErrorEvent(message=failure["message"]))
+                    self.failed, self.trouble = True, self._trouble(failure)
+                self.finished = True
             case unknown:
                 raise KeyError(unknown)
 

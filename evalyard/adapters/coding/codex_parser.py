@@ -139,7 +139,7 @@ class _Thread:
         for index, event in enumerate(item_events(item)):
             if self.is_root or not isinstance(event, Message):
                 moment = payload.get("completed_at_ms" if index else "started_at_ms")
-                self.events.append((moment or time, event))
+                self.events.append((float(moment or time), event))
         self.items.add(item["id"])
 
     def _end(self, payload: Json, time: float) -> None:
@@ -158,7 +158,7 @@ class _Thread:
             name = f"{call['namespace']}__{name}"
         ended, output = self._outputs.get(call_id, (time, None))
         is_script = name == "exec"  # JavaScript that calls other tools, each of which is an item.
-        if is_script and output and output.startswith("Script completed"):
+        if is_script and output and not output.startswith("Script failed"):
             return
         tool = (
             None

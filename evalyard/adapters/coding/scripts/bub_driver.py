@@ -68,10 +68,12 @@ def main(session_id: str) -> None:
     with redirect_stdout(sys.stderr):
         app = start()
         try:
-            app(["run", "--session-id", session_id, "--", prompt], standalone_mode=False)
+            code = app(["run", "--session-id", session_id, "--", prompt], standalone_mode=False)
         except Exception as error:
             report("end", error=describe(error))
         else:
+            if code:  # It was interrupted, so its turn has no end.
+                sys.exit(code)
             report("end", error=None)
 
 

@@ -1,0 +1,131 @@
+"""The real programs in a real sandbox, against a scripted model."""
+
+import base64
+import json
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from evalyard import AgentError
+from evalyard.testing import ModelReply, ScriptedModel, ToolUse
+from tests.coding.harness import calls, conversation, of_type
+from tests.coding.programs import (
+    BILL,
+    BUB,
+    CLAUDE,
+    CODEX,
+    KEY,
+    buckets,
+    each_program,
+    installed,
+    said,
+    script_call,
+    shell,
+)
+from tests.coding.tour import tour
+
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+@each_program
+async def test_skills_and_servers_are_set_up_and_hidden_requests_are_counted(program):
+    turn, model = await tour(program)
+
+    assert turn.events_complete
+    assert buckets(turn.usage) == buckets(model.billed)
+    assert any("Say ahoy." in json.dumps(request.body) for request in model.requests)
+    assert ("load_skill", "completed") in calls(turn)
+    assert program is BUB or ("mcp__calc__add", "completed") in calls(turn)
+
+
+@each_program
+async def test_settings_reach_the_model_and_the_workspace_s_do_not(program):
+    hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}}
+    workspace = {
+        "CLAUDE.md": "HOUSE-RULES",
+        "AGENTS.md": "HOUSE-RULES",
+        ".claude/settings.json": json.dumps(hook),
+        ".env": "BUB_MAX_STEPS=1",
+    }
+    attachment = {"filename": "../a.txt", "mime_type": "text/plain"}
+    attachment["data_base64"] = base64.b64encode(b"ATTACHED").decode()
+    name = {CLAUDE: "claude-opus-4-6", BUB: "my-model"}.get(program, program.model)
+
+    def script(request):
+        path = said(request).rpartition("(text/plain): ")[2].split()[0]
+        return "Read it." if request.tool_results else shell(request, f"cat {path}")
+
+    with ScriptedModel(script, usage=BILL) as model:
+        agent = program.agent(model)
+        async with conversation(agent, model=name, reasoning_effort="low") as chat:
+            await chat.ctx.sandbox.write_files(workspace)
+            turn = await chat.send("Read this.", files=[attachment])
+            assert not await chat.ctx.sandbox.file_exists("ran")
+            spans = await chat.trace.collect(of_type(turn, "action.called"))
+
+    request = model.requests[-1]
+    assert (turn.status, request.model) == ("completed", name)
+    assert 'effort": "low"' in json.dumps(request.body)
+    assert KEY in str(request.headers)
+    assert "HOUSE-RULES" in json.dumps(request.body)
+    assert "ATTACHED" in request.tool_results[0]
+    assert buckets(turn.usage) == buckets(model.billed)
+    kinds = [span.kind for span in spans]
+    assert (kinds.count("turn"), kinds.count("model")) == (1, 2)
+    [call] = of_type(turn, "action.called")
+    assert ("tool", call.call_id, 0) in [(span.kind, span.call_id, span.turn) for span in spans]
+
+
+@pytest.mark.parametrize("program", [CLAUDE.param, BUB.param])
+async def test_running_out_of_turns_is_the_agent_s_own_failure(program):
+    with ScriptedModel(lambda request: shell(request, "true")) as model:
+        async with conversation(program.agent(model, max_turns=2), model=program.model) as chat:
+            turn = await chat.send("Go on for ever.")
+
+    assert (turn.status, len(model.requests)) == ("failed", 2)
+    assert "max_" in of_type(turn, "error")[-1].message
+
+
+@each_program
+async def test_an_endpoint_that_is_down_is_worth_another_try(program):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = SimpleNamespace(url=f"http://127.0.0.1:{closed.getsockname()[1]}")
+        async with conversation(program.agent(endpoint), model=program.model) as chat:
+            with pytest.raises(AgentError, match=r"(?i)connect") as raised:
+                await chat.send("Hello?")
+    assert raised.value.retryable
+
+
+@installed("codex")
+async def test_codex_reports_calls_that_never_started_and_commands_left_running():
+    bad_patch = "*** Begin Patch\n*** Update File: absent.txt\n@@\n-a\n+b\n*** End Patch\n"
+    server = {"cmd": "sleep 100", "yield_time_ms": 250}
+    steps = [
+        ModelReply(calls=[ToolUse("apply_patch", bad_patch)], thinking="Patch first."),
+        ToolUse("exec_command", server),
+        "One.",
+        "Two.",
+        "Three.",
+    ]
+    with ScriptedModel(steps) as model:
+        agent = CODEX.agent(model, skills=["tests/coding/greet"])
+        async with conversation(agent, model="gpt-5.5") as chat:
+            first, second = await chat.send("FIRST"), await chat.send("Use $greet.")
+            chat.ctx = chat.ctx.for_new_session()
+            apart = await chat.send("Who are you?")
+
+    assert calls(first) == [("file_edit", "failed"), ("shell", "pending")]
+    assert [it.text for it in of_type(first, "thinking")] == ["Patch first."]
+    assert calls(second) == [("load_skill", "completed")]
+    assert [turn.usage.requests for turn in (first, second, apart)] == [3, 1, 1]
+    assert all(turn.events_complete for turn in (first, second, apart))
+    assert "FIRST" not in said(model.requests[-1])
+
+
+@installed("codex")
+async def test_a_script_that_fails_is_a_failed_action_of_codex():
+    with ScriptedModel([script_call("no_such_tool", {}), "Oh."]) as model:
+        async with conversation(CODEX.agent(model), model=CODEX.model) as chat:
+            assert calls(await chat.send("Go.")) == [("exec", "failed")]
