@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.docker_engine import docker_api, docker_image  # noqa: F401
 from tests.support import EVALYARD, Project
 
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)

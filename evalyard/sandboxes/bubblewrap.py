@@ -10,7 +10,9 @@ from evalyard.runtime.root import evalyard_home, project_root
 from evalyard.sandboxes.protocol import Layout
 
 NOBODY = 65534
-LAYOUT = Layout(workdir="/workspace", home="/home/sandbox", has_root=False, nearby=True)
+LAYOUT = Layout(
+    workdir="/workspace", home="/home/sandbox", has_root=False, own_processes=True, nearby=True
+)
 SUPERVISOR = "/run/supervisor.py"
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
 # Not all of /etc, which can hold the host's variables and logins to package registries.

@@ -37,7 +37,6 @@ class Changes:
         self.checkpoints = Checkpoints(sandbox, self.ignore)
         self.problem: str | None = None
         """Why there is no diff."""
-        self.last_send: dict[str, Edit] = {}
         self._opened: Checkpoint | None = None
         self._edits: dict[str, list[Edit]] = {}
         """A path has several where the eval changed it between two sends that also did."""
@@ -107,8 +106,7 @@ class Changes:
             return
         after = await self.checkpoint()
         self._opened = self._files = None
-        self.last_send = edits_between(before, before if after is None else after)
-        for path, edit in self.last_send.items():
+        for path, edit in edits_between(before, before if after is None else after).items():
             edits = self._edits.setdefault(path, [])
             if edits and edits[-1].new == edit.old:
                 edit = Edit(edits.pop().old, edit.new)

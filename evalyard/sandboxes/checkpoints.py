@@ -39,7 +39,7 @@ class Checkpoints:
         weakref.finalize(self, self._spool.close)
         self._places: dict[bytes, tuple[int, int]] = {}
         self._listing = Listing(0, {})
-        self._latest: Checkpoint = {}
+        self.latest: Checkpoint = {}
 
     async def take(self) -> Checkpoint:
         """Raises `SandboxError` if some file could not be seen."""
@@ -58,16 +58,16 @@ class Checkpoints:
             size = sum(stamp.size for stamp in listing.stamps.values() if stamp)
             if size > TRANSFER_LIMIT or len(listing.stamps) > FILE_LIMIT:
                 raise SandboxError(TOO_LARGE)
-            checkpoint = {path: self._latest[path] for path in self._untouched(listing)}
+            checkpoint = {path: self.latest[path] for path in self._untouched(listing)}
 
             def receive(path: str, mode: int, content: bytes) -> None:
-                checkpoint[path] = self._store(mode, content)
+                checkpoint[path] = self.store(mode, content)
 
             if wanted := [path for path in listing.stamps if path not in checkpoint]:
                 await self._tree.fetch(wanted, receive)
         except (OSError, RecursionError, tarfile.TarError) as error:
             raise SandboxError(str(error)) from error
-        self._listing, self._latest = listing, checkpoint
+        self._listing, self.latest = listing, checkpoint
         return checkpoint
 
     def _untouched(self, listing: Listing) -> list[str]:
@@ -75,11 +75,11 @@ class Checkpoints:
         return [
             path
             for path, stamp in listing.stamps.items()
-            if stamp and stamp == before.stamps.get(path) and path in self._latest
+            if stamp and stamp == before.stamps.get(path) and path in self.latest
             if before.taken_at - stamp.changed_at > _tick(stamp.changed_at)
         ]
 
-    def _store(self, mode: int, content: bytes) -> Version:
+    def store(self, mode: int, content: bytes) -> Version:
         digest = hashlib.sha256(content).digest()
         if digest not in self._places:
             place = len(content), self._spool.tell()

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ class CommandResult:
     exit_code: int
     timed_out: bool = False
     truncated: bool = False
+    command: str = ""
 
 
 def checked_env(env: Mapping[str, str] | None) -> dict[str, str]:
@@ -67,6 +69,8 @@ class Commands:
     def __init__(self, machine: Machine, path: str) -> None:
         self._machine = machine
         self._path = path
+        self.tags: list[str] = []
+        """The tag of each command so far."""
         self._listening: set[asyncio.Task[int]] = set()
 
     async def run(self, argv: Sequence[str], cwd: str, options: CommandOptions) -> CommandResult:
@@ -89,7 +93,8 @@ class Commands:
         if log:
             await log.flush()
         truncated = bool(stdout.dropped or stderr.dropped)
-        return CommandResult(stdout.text(), stderr.text(), exit_code, not in_time, truncated)
+        shown = argv[2] if list(argv[:-1]) == ["bash", "-c"] else shlex.join(argv)
+        return CommandResult(stdout.text(), stderr.text(), exit_code, not in_time, truncated, shown)
 
     @asynccontextmanager
     async def spawn(
@@ -118,9 +123,10 @@ class Commands:
 
     def _wrap(self, script: str, argv: Sequence[str], cwd: str, options: CommandOptions) -> Command:
         stdin = options.get("stdin", b"")
+        self.tags.append(secrets.token_hex(12))
         return Command(
             argv=["/bin/sh", "-c", script + "exit $code", "sh", cwd, self._path, *argv],
-            env={**checked_env(options.get("env")), processes.TAG: secrets.token_hex(12)},
+            env={**checked_env(options.get("env")), processes.TAG: self.tags[-1]},
             stdin=stdin.encode() if isinstance(stdin, str) else stdin,
             root=options.get("root", False),
         )
@@ -147,8 +153,7 @@ class Commands:
         with suppress(SandboxError, TimeoutError):
             async with asyncio.timeout(INTERRUPT_GRACE + _KILL_PATIENCE):
                 if interrupt:
-                    everything = await processes.running(self._machine, root=command.root)
-                    chosen = processes.of_command(command.env[processes.TAG])(everything)
+                    chosen = await self._processes(command)
                     await processes.send_signal(self._machine, "INT", chosen, command.root)
                     await asyncio.wait([ending], timeout=INTERRUPT_GRACE)
                 # It may not have started yet, in which case there was nothing to find.
@@ -160,8 +165,10 @@ class Commands:
         await asyncio.gather(ending, return_exceptions=True)
 
     async def _kill(self, command: Command) -> None:
-        choice = processes.of_command(command.env[processes.TAG])
-        await processes.end(self._machine, choice, root=command.root)
+        await processes.end(self._machine, lambda: self._processes(command), root=command.root)
+
+    async def _processes(self, command: Command) -> list[processes.Running]:
+        return await processes.of_command(self._machine, command.env[processes.TAG], command.root)
 
 
 def _tee(*sinks: Sink | None) -> Sink:

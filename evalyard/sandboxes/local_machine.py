@@ -135,8 +135,10 @@ def host_processes(id: str, older: Iterable[int] = ()) -> list[Running]:
             process = psutil.Process(pid)
             env = process.environ()
             numbers = pid, process.ppid(), os.getpgid(pid), process.create_time()
-            everything.append(Running(*numbers, " ".join(process.cmdline()), env.get(TAG)))
-            if env.get(SANDBOX_TAG) == id:
+            ours = env.get(SANDBOX_TAG) == id
+            tag = env.get(TAG) if ours else None
+            everything.append(Running(*numbers, " ".join(process.cmdline()), tag))
+            if ours:
                 marked.append(everything[-1])
     leaders = {one.pid for one in marked}
     return with_descendants([*marked, *(p for p in everything if p.group in leaders)], everything)

@@ -18,7 +18,7 @@ _TRUST = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CURL_CA_BUNDLE")
 
 
 class Preparation:
-    """A backend's `prepare=` scripts and an agent's installation. It is false when there is none."""
+    """A backend's `prepare=` scripts and an agent's installation. False when there is none."""
 
     def __init__(self, backend: Backend, installation: Installation | None) -> None:
         self._backend = backend

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from evalyard.model.errors import SandboxError
+from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.sandboxes.protocol import Machine
 from evalyard.sandboxes.tools import run_tool
 
@@ -13,9 +14,14 @@ TAG = "EVALYARD_COMMAND"
 """The variable that marks a command and what it starts."""
 
 # Each `stat` comes before any text that a process could choose, so none can be disguised.
-_LIST = """echo $$; cd /proc || exit
+_LIST = """cd /proc || exit; echo $$ "$(readlink self/ns/pid)" "$(cat sys/kernel/random/boot_id)"
 head -c 131072 [0-9]*/stat [0-9]*/cmdline [0-9]*/environ 2>/dev/null; :"""
 _HEADER = re.compile(rb"\n==> (\d+/\w+) <==\n")
+_FIRST_NAMESPACE = "pid:[4026531836]"
+_NOT_ITS_OWN = (
+    "This sandbox's processes cannot be told from the host's, so none can be ended. Its backend "
+    "must run it in a VM or a pid namespace of its own, and say so with Layout(own_processes=True)."
+)
 _TAGGED = re.compile(rb"(?:^|\0)" + TAG.encode() + rb"=(\w+)")
 
 
@@ -29,9 +35,6 @@ class Running(NamedTuple):
     tag: str | None
 
 
-Choice = Callable[[Sequence[Running]], Sequence[Running]]
-
-
 @runtime_checkable
 class SharingHost(Protocol):
     """A machine whose processes are among the host's, so that it must pick out its own."""
@@ -43,7 +46,12 @@ async def running(machine: Machine, *, root: bool) -> list[Running]:
     """What runs in the machine. Tags can be read only for the asking user's processes."""
     if isinstance(machine, SharingHost):
         return machine.processes()
-    asker, *parts = _HEADER.split(await run_tool(machine, _LIST, root=root))
+    if not machine.layout.own_processes:
+        raise AuthoringError(_NOT_ITS_OWN)
+    heading, *parts = _HEADER.split(await run_tool(machine, _LIST, root=root))
+    asker, namespace, boot = heading.decode().rstrip("\n").split(" ")
+    if _shows_this_host(namespace, boot):
+        raise AuthoringError(_NOT_ITS_OWN)
     files = dict(reversed(list(zip(parts[::2], parts[1::2], strict=True))))
     found = {}
     for name, stat in files.items():
@@ -57,16 +65,24 @@ async def running(machine: Machine, *, root: bool) -> list[Running]:
     return _without_asker(found, int(asker))
 
 
+def _shows_this_host(namespace: str, boot: str) -> bool:
+    """Checks what the machine declared. What it cannot tell counts against it."""
+    if not namespace:
+        return True
+    if not os.path.exists("/proc/self/ns/pid"):
+        return False
+    own_boot = Path("/proc/sys/kernel/random/boot_id")
+    other_kernel = boot and own_boot.exists() and boot != own_boot.read_text().strip()
+    return not other_kernel and namespace in (os.readlink("/proc/self/ns/pid"), _FIRST_NAMESPACE)
+
+
 def _without_asker(found: dict[int, Running], pid: int) -> list[Running]:
-    """Leaves out the listing itself, with the shells and relays that carry it."""
-    chain = []
-    while pid in found and found[pid].parent:
-        chain.append(found[pid])
-        pid = found[pid].parent
-    # A shell that is kept open runs one command at a time, so all its children are this one's.
-    chain += [one for one in found.values() if one.parent == pid != 1]
-    listing = set(with_descendants(chain, found.values()))
-    return [one for one in found.values() if one not in listing]
+    """Leaves out the listing itself, and the chain of programs that started it."""
+    for process in with_descendants([found[pid]], found.values())[1:]:
+        del found[process.pid]
+    while pid in found:
+        pid = found.pop(pid).parent
+    return list(found.values())
 
 
 def with_descendants(roots: Iterable[Running], everything: Iterable[Running]) -> list[Running]:
@@ -79,15 +95,12 @@ def with_descendants(roots: Iterable[Running], everything: Iterable[Running]) ->
     return list(dict.fromkeys(found))
 
 
-def of_command(tag: str) -> Choice:
-    """Chooses a command's processes, also those that left its group or emptied their variables."""
-
-    def choose(everything: Sequence[Running]) -> list[Running]:
-        tagged = {one.pid for one in everything if one.tag == tag}
-        roots = (one for one in everything if one.pid in tagged or one.group in tagged)
-        return with_descendants(roots, everything)
-
-    return choose
+async def of_command(machine: Machine, tag: str, root: bool) -> list[Running]:
+    """A command's processes, also those that left its group or emptied their variables."""
+    everything = await running(machine, root=root)
+    tagged = {one.pid for one in everything if one.tag == tag}
+    roots = (one for one in everything if one.pid in tagged or one.group in tagged)
+    return with_descendants(roots, everything)
 
 
 async def send_signal(machine: Machine, name: str, chosen: Sequence[Running], root: bool) -> None:
@@ -95,10 +108,12 @@ async def send_signal(machine: Machine, name: str, chosen: Sequence[Running], ro
     await run_tool(machine, f'kill -s {name} "$@" 2>/dev/null; :', *pids, root=root)
 
 
-async def end(machine: Machine, choose: Choice, *, root: bool) -> None:
-    """Kills the chosen processes, and those that they start meanwhile."""
+async def end(
+    machine: Machine, find: Callable[[], Awaitable[Sequence[Running]]], *, root: bool
+) -> None:
+    """Kills the processes that are found, and those that they start meanwhile."""
     for _ in range(50):
-        if not (chosen := choose(await running(machine, root=root))):
+        if not (chosen := await find()):
             return
         await send_signal(machine, "KILL", chosen, root)
     raise SandboxError(f"A process in the sandbox could not be ended: {chosen[0].command[:200]}")

@@ -38,6 +38,8 @@ class Layout:
     """Where an agent's program is installed."""
     has_root: bool = True
     """Whether `Command.root` can be honoured."""
+    own_processes: bool = False
+    """Its `/proc` shows nothing but the sandbox: it is a VM, or has a pid namespace of its own."""
     otlp_host: str | None = None
     nearby: bool = False
     """It reaches the internet as this host does: same proxy, mirrors and certificates."""

@@ -4,7 +4,7 @@ import asyncio
 import os
 import posixpath
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import Unpack
@@ -18,7 +18,7 @@ from evalyard.sandboxes.globs import DEFAULT_IGNORE, globs
 from evalyard.sandboxes.protocol import Keeping, Logging, Machine, Process
 from evalyard.sandboxes.sources import SourceFiles, read_sources
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError, run_tool
-from evalyard.sandboxes.uploads import SandboxFile, member_of, read_folder, upload
+from evalyard.sandboxes.uploads import Member, SandboxFile, member_of, read_folder, upload
 from evalyard.sandboxes.waiting import to_the_end
 
 StrPath = str | os.PathLike[str]
@@ -41,13 +41,14 @@ class Sandbox:
         """Where a relative `local_dir` starts."""
         self.private = [project_root() / ".env", Path(store)]
         """What is never uploaded."""
+        self.on_upload: Callable[[Sequence[Member], str], None] = lambda members, target: None
         self.sandbox_id = machine.id
         self.workdir = machine.layout.workdir
         self.home = machine.layout.home
         self.otlp_host = machine.layout.otlp_host
-        self._commands = Commands(machine, f"{machine.layout.prefix}/bin:" if installed else "")
+        self.commands = Commands(machine, f"{machine.layout.prefix}/bin:" if installed else "")
         self._stopping: asyncio.Task[None] | None = None
-        resources.push_async_callback(self._commands.close)
+        resources.push_async_callback(self.commands.close)
 
     def resolve(self, path: StrPath | None) -> str:
         """The absolute path in the sandbox."""
@@ -63,7 +64,7 @@ class Sandbox:
         """Runs a program with no shell interpretation. A non-zero exit does not raise."""
         if isinstance(args, str) or not isinstance(cmd, str | os.PathLike):
             raise TypeError('Give a program and a list, such as run_command("ls", ["-l"]).')
-        return await self._commands.run(_argv([cmd, *args]), self._cwd(options), options)
+        return await self.commands.run(_argv([cmd, *args]), self._cwd(options), options)
 
     async def run_shell(self, script: str, **options: Unpack[CommandOptions]) -> CommandResult:
         """Runs a bash script."""
@@ -76,7 +77,7 @@ class Sandbox:
         self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
     ) -> AbstractAsyncContextManager[Process]:
         """Starts a program to talk to, which is killed on leaving. Read its `stderr` too."""
-        return self._commands.spawn(_argv(argv), self.resolve(cwd), {"env": env})
+        return self.commands.spawn(_argv(argv), self.resolve(cwd), {"env": env})
 
     async def read_file(self, path: StrPath) -> str:
         return (await self.download_file(path)).decode(errors="replace")
@@ -102,7 +103,7 @@ class Sandbox:
     async def upload_files(
         self, files: Iterable[SandboxFile], target_dir: StrPath | None = None
     ) -> None:
-        await upload(self.machine, [member_of(*file) for file in files], self.resolve(target_dir))
+        await self.upload_members([member_of(*file) for file in files], target_dir)
 
     async def upload_file(self, path: StrPath, content: str | bytes) -> None:
         folder, name = posixpath.split(self.resolve(path))
@@ -112,9 +113,18 @@ class Sandbox:
         self, local_dir: StrPath, target_dir: StrPath | None = None, ignore: Iterable[str] = ()
     ) -> None:
         """Copies a host tree, less the project's `.env`, its store and symlinks that lead out."""
+        await self.upload_members(await self.read_local(local_dir, ignore), target_dir)
+
+    async def read_local(self, local_dir: StrPath, ignore: Iterable[str] = ()) -> list[Member]:
+        """What `upload_directory` would send."""
         left_out = globs(*_names(ignore))
-        members = await in_thread(read_folder, self.base / local_dir, left_out, self.private)
-        await upload(self.machine, members, self.resolve(target_dir))
+        return await in_thread(read_folder, self.base / local_dir, left_out, self.private)
+
+    async def upload_members(
+        self, members: Sequence[Member], target_dir: StrPath | None = None
+    ) -> None:
+        await upload(self.machine, members, target := self.resolve(target_dir))
+        self.on_upload(members, target)
 
     async def read_source_files(
         self,

@@ -1,0 +1,197 @@
+"""`t.sandbox`: the sandbox as a test uses it, with the assertions on what the agent changed."""
+
+import json
+import posixpath
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
+
+from evalyard.authoring.diff_view import Diff
+from evalyard.authoring.files import FileRef
+from evalyard.authoring.places import Place, here
+from evalyard.authoring.recorder import Handle, Recorder
+from evalyard.authoring.tampering import no_tampering, tests_passed, untouched
+from evalyard.model.errors import AuthoringError
+from evalyard.sandboxes.changes import Changes
+from evalyard.sandboxes.commands import CommandOptions, CommandResult
+from evalyard.sandboxes.globs import globs
+from evalyard.sandboxes.guard import Guard, Protection
+from evalyard.sandboxes.hidden_tests import HiddenTests
+from evalyard.sandboxes.sandbox import Sandbox, StrPath
+from evalyard.sandboxes.tools import run_tool
+from evalyard.scoring import arguments
+from evalyard.scoring.activity import summarise_activity
+from evalyard.scoring.display import plural
+from evalyard.scoring.evidence import unviolated
+from evalyard.scoring.grade import Grade
+from evalyard.scoring.rules import none_of
+from evalyard.scoring.transcript import Transcript
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Pending = Coroutine[Any, Any, T]
+
+
+def _tracked(
+    method: Callable[Concatenate[Sandbox, P], Pending[T]],
+) -> Callable[Concatenate["SandboxView", P], Pending[T]]:
+    """The sandbox's method, which errors the attempt unless it is awaited."""
+
+    def call(view: "SandboxView", /, *args: P.args, **kwargs: P.kwargs) -> Pending[T]:
+        return view._track(method.__name__, method(view._sandbox, *args, **kwargs))
+
+    wraps(method)(call)
+    return call
+
+
+class SandboxView:
+    read_file = _tracked(Sandbox.read_file)
+    download_file = _tracked(Sandbox.download_file)
+    file_exists = _tracked(Sandbox.file_exists)
+    write_files = _tracked(Sandbox.write_files)
+    upload_files = _tracked(Sandbox.upload_files)
+    upload_file = _tracked(Sandbox.upload_file)
+    upload_directory = _tracked(Sandbox.upload_directory)
+    read_source_files = _tracked(Sandbox.read_source_files)
+
+    def __init__(
+        self, sandbox: Sandbox, changes: Changes, recorder: Recorder, transcript: Transcript
+    ) -> None:
+        self.workdir = sandbox.workdir
+        self.sandbox_id = sandbox.sandbox_id
+        self.otlp_host = sandbox.otlp_host
+        self.diff = Diff(changes, sandbox.workdir)
+        self._sandbox = sandbox
+        self._recorder = recorder
+        self._transcript = transcript
+        self._guard = Guard(sandbox, changes)
+        self._results: str | None = None
+        """The path of the activity summary, once that of the turns so far has been written."""
+
+    def run_command(
+        self, cmd: StrPath, args: Sequence[StrPath] = (), **options: Unpack[CommandOptions]
+    ) -> Pending[CommandResult]:
+        """Runs a program with no shell interpretation. Its exit code neither raises nor scores."""
+        run = partial(self._sandbox.run_command, cmd, args)
+        return self._track("run_command", self._run(run, options))
+
+    def run_shell(self, script: str, **options: Unpack[CommandOptions]) -> Pending[CommandResult]:
+        """Runs a bash script."""
+        run = partial(self._sandbox.run_shell, script)
+        return self._track("run_shell", self._run(run, options))
+
+    def file(self, path: StrPath) -> FileRef:
+        """A reference that `check` and judges read after the test, and `require` at once."""
+        return FileRef(str(path), partial(self._sandbox.read_file, path))
+
+    def file_changed(self, path: StrPath) -> Handle:
+        """The agent added or modified the file."""
+        path = self.diff._inside(path, "file_changed")
+        return self._on_diff("file_changed", partial(self.diff._has, path, "added", "modified"))
+
+    def file_deleted(self, path: StrPath) -> Handle:
+        """The agent removed the file."""
+        path = self.diff._inside(path, "file_deleted")
+        return self._on_diff("file_deleted", partial(self.diff._has, path, "deleted"))
+
+    def not_in_diff(self, pattern: arguments.Needle) -> Handle:
+        """The pattern is in no changed path and no added line."""
+        needle = arguments.needle(pattern, "not_in_diff")
+
+        def rule() -> Grade:
+            scope = self._transcript.scope()
+            return self.diff._lacks(needle) if scope.turns else unviolated(scope)
+
+        return self._on_diff("not_in_diff", rule)
+
+    def no_failed_shell_commands(self) -> Handle:
+        """None of the agent's `shell` calls failed."""
+
+        def rule() -> Grade:
+            scope = self._transcript.scope()
+            failed = [
+                c for c in scope.calls if c.status == "failed" and "shell" in (c.tool, c.name)
+            ]
+            return none_of(scope, failed, f"{plural(len(failed), 'shell command')} failed")
+
+        return self._recorder.defer("no_failed_shell_commands", rule)
+
+    def protect(self, *patterns: str) -> Handle:
+        """From the next send on, the agent may not change, add or delete a file that matches.
+
+        Patterns are written as in `.gitignore`. What it did is undone before the next command.
+        """
+        wanted = []
+        for pattern in arguments.texts(patterns, "protect", "globs"):
+            inside = self.diff._inside(pattern, "protect")
+            wanted.append(f"/{inside}" if posixpath.isabs(pattern) else pattern)
+        self._guard.protections.append(protection := Protection(globs(*wanted)))
+        return self._recorder.defer("protect", partial(untouched, self._guard, protection))
+
+    def verify(
+        self,
+        tests_dir: StrPath,
+        command: str | Sequence[str],
+        *,
+        allow: Sequence[str] = (),
+        **options: Unpack[CommandOptions],
+    ) -> Pending[CommandResult]:
+        """Runs hidden tests safely, and records the gates `no_tampering` and `verify`.
+
+        `command` is a bash script or an argument vector. `allow` lists files such as
+        `conftest.py` that the agent is meant to write.
+        """
+        if isinstance(command, str):
+            run = partial(self._sandbox.run_shell, arguments.text(command, "verify", "a command"))
+        else:
+            program, *args = arguments.texts(command, "verify", "words, or a script")
+            run = partial(self._sandbox.run_command, program, args)
+        allowed = arguments.texts(allow, "verify(allow=)", "globs") if allow else ()
+        return self._track("verify", self._verify(tests_dir, run, allowed, options, here()))
+
+    async def _verify(
+        self,
+        tests_dir: StrPath,
+        run: Callable[..., Pending[CommandResult]],
+        allowed: Sequence[str],
+        options: CommandOptions,
+        place: Place,
+    ) -> CommandResult:
+        members = await self._sandbox.read_local(tests_dir, ignore=["__pycache__/"])
+        if not members:
+            raise AuthoringError(f"{place}: verify found no tests in {tests_dir}.")
+        name = posixpath.basename(posixpath.normpath(self._sandbox.base / tests_dir))
+        tests = HiddenTests(self._guard, name, members, globs(*allowed))
+        await tests.install()
+        self._recorder.record("no_tampering", lambda: no_tampering(self._guard, tests), place=place)
+        self._results = None  # A process of the agent's may have rewritten it.
+        result = await self._run(run, options)
+        self._recorder.record("verify", lambda: tests_passed(result, tests), place=place)
+        return result
+
+    @asynccontextmanager
+    async def during_send(self) -> AsyncIterator[None]:
+        try:
+            async with self._guard.during_send():
+                yield
+        finally:
+            self._results = None
+
+    async def _run(
+        self, run: Callable[..., Pending[CommandResult]], options: CommandOptions
+    ) -> CommandResult:
+        if (path := self._results) is None:
+            path = self._sandbox.temporary(".json")
+            results = json.dumps({"o11y": summarise_activity(self._transcript.scope())})
+            await run_tool(self._sandbox.machine, 'exec cat >"$1"', path, stdin=results.encode())
+            self._results = path
+        env = {"EVALYARD_RESULTS": path, **(options.get("env") or {})}
+        async with self._guard.during_command():
+            return await run(**{**options, "env": env})
+
+    def _on_diff(self, name: str, rule: Callable[[], Grade]) -> Handle:
+        return self._recorder.defer(name, partial(self.diff._graded, rule))
+
+    def _track(self, name: str, work: Pending[T]) -> Pending[T]:
+        return self._recorder.track(f"t.sandbox.{name}", work)
