@@ -1,0 +1,5 @@
+from evalyard.testing import SandboxConformance
+
+
+class TestBuiltIn(SandboxConformance):
+    pass
