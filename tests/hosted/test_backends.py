@@ -1,0 +1,128 @@
+"""What the conformance suite cannot see: what each provider is asked for."""
+
+import base64
+import sys
+from itertools import pairwise
+from uuid import uuid4
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evalyard.model.errors import SandboxError, UsageError
+from evalyard.model.settings import Installation
+from evalyard.sandboxes import leftovers
+from evalyard.sandboxes.hosted_machine import _Base64Lines
+from evalyard.sandboxes.protocol import describe
+from evalyard.sandboxes.supply import Supply
+
+
+@pytest.fixture
+def supply(tmp_path):
+    def supply(backend, **options):
+        return Supply(backend, run_id="run-1", store=str(tmp_path), lifetime=400, **options)
+
+    return supply
+
+
+async def test_a_machine_is_ordered_for_its_attempt_and_destroyed(provider, supply):
+    backend = provider.make(network=False, cpus=2, memory_mb=4096, env={"COLOUR": "grey"})
+    async with supply(backend) as source:
+        sandbox = await source.take()
+        script = "id -u; echo $COLOUR; grep -c 'NoNewPrivs:.1' /proc/self/status"
+        assert (await sandbox.run_shell(script)).stdout.split() == ["1000", "grey", "1"]
+        assert sandbox.home == ("/home/sandbox" if provider.name == "modal" else "/home/agent")
+    [rented] = provider.cloud.history
+    assert rented.id == sandbox.sandbox_id
+    assert rented.seconds >= 400
+    assert rented.command_limits == {rented.seconds}
+    assert (rented.network, rented.resources) == (False, (2, 4096))
+    assert rented.labels["evalyard.run"] == "run-1"
+    assert not provider.cloud.running
+
+
+async def test_a_kept_machine_is_listed_until_it_is_destroyed(provider, supply):
+    backend = provider.make()
+    async with supply(backend) as source:
+        kept, live = await source.take(), await source.take()
+        assert kept.sandbox_id in await kept.keep()
+        found = {one.id: one.state for one in await leftovers.survey(backend)}
+        assert found == {kept.sandbox_id: "kept", live.sandbox_id: "live"}
+        assert await backend.find({"evalyard.run": "run-1", "evalyard.id": "another"}) == {}
+    assert list(provider.cloud.running) == [kept.sandbox_id]
+    for _ in range(2):
+        await backend.destroy(kept.sandbox_id)
+    assert not provider.cloud.running
+
+
+async def test_preparation_is_saved_once_and_holds_no_credential(provider, supply):
+    prepare = [f'echo "made[$API_KEY]" > /etc/prepared # {uuid4()}']
+    backend = provider.make(prepare=prepare, env={"API_KEY": "private"}, network=False)
+    script = 'mkdir "$PREFIX/bin" && ln -s /bin/cat "$PREFIX/bin/show"'
+    for _ in range(2):
+        async with supply(backend, installation=Installation(name="show", script=script)) as source:
+            sandbox = await source.take()
+            assert (await sandbox.run_command("show", ["/etc/prepared"])).stdout == "made[]\n"
+    builder, first, second = provider.cloud.history
+    assert (builder.image, builder.network, first.network) == (None, True, False)
+    assert first.image == second.image
+    assert first.image in provider.cloud.snapshots
+    assert "private" not in describe(backend)
+
+
+async def test_a_create_whose_answer_is_lost_leaves_no_second_machine(provider, supply):
+    """E2B's and Modal's SDKs send it again, and Vercel's gives up."""
+    async with supply(provider.make()) as source:
+        provider.cloud.answers_to_lose = 1
+        try:
+            sandbox = await source.take()
+        except SandboxError:
+            sandbox = await source.take()
+        assert list(provider.cloud.running) == [sandbox.sandbox_id]
+    assert len(provider.cloud.history) == (2 if provider.name == "vercel" else 1)
+
+
+async def test_a_create_that_fails_for_good_leaves_nothing(provider, supply):
+    async with supply(provider.make()) as source:
+        provider.cloud.answers_to_lose = 100
+        with pytest.raises(SandboxError, match=f"{provider.name} could not create a sandbox"):
+            await source.take()
+        assert (len(provider.cloud.history), provider.cloud.running) == (1, {})
+
+
+async def test_a_machine_that_has_gone_is_an_error_of_the_sandbox(provider, supply):
+    backend = provider.make()
+    async with supply(backend) as source:
+        sandbox = await source.take()
+        await backend.destroy(sandbox.sandbox_id)
+        with pytest.raises(SandboxError, match="could not run a command"):
+            await sandbox.run_command("true")
+
+
+async def test_a_named_image_is_tried_before_any_attempt(provider):
+    await provider.make("custom").check(print)
+    with pytest.raises(UsageError, match=r"'absent' cannot be used.*there is no image absent"):
+        await provider.make("absent").check(print)
+    assert [rented.image for rented in provider.cloud.history] == ["custom"]
+    assert not provider.cloud.running
+
+
+async def test_a_missing_extra_prints_the_install_command(provider, monkeypatch):
+    backend = provider.make()
+    monkeypatch.setitem(sys.modules, backend.module, None)
+    with pytest.raises(UsageError, match=rf"pip install 'evalyard\[{provider.name}\]'"):
+        await backend.check(print)
+
+
+def test_an_unknown_option_is_met_with_the_nearest(provider):
+    with pytest.raises(UsageError, match="Did you mean 'memory_mb'"):
+        provider.make(memory=2048)
+
+
+@given(st.binary(max_size=400), st.lists(st.integers(0, 600)))
+def test_exact_output_survives_being_cut_anywhere(data, cuts):
+    encoded, received = base64.encodebytes(data), bytearray()
+    decode = _Base64Lines(received.extend)
+    for start, end in pairwise([0, *sorted(cuts), None]):
+        decode(encoded[start:end])
+    assert received == data
