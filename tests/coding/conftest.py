@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.coding.network import only_loopback
-from tests.coding.programs import KEY
+from tests.coding.programs import KEY, roomy_config
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +22,7 @@ def offline():
 @pytest.fixture
 def offline_project(project):
     """A project whose runs can reach the tests' Prefect server, and nothing else outside."""
+    project.write({"evalyard_config.py": roomy_config()})
     project.env |= json.loads(project.cli("server", "env", "--json").stdout)
     with only_loopback(keeping=urlsplit(project.env["PREFECT_API_URL"]).port):
         yield project

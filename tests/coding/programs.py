@@ -37,6 +37,20 @@ def sandbox():
     return local_sandbox(**sandbox_options())
 
 
+def roomy_config():
+    """The source of a config with that sandbox, under a limit that other tests do not wait for."""
+    return f"""
+        from evalyard import define_config
+        from evalyard.sandboxes.local import LocalBackend
+
+        class Roomy(LocalBackend):
+            name = "roomy"
+            default_limit = property(lambda self: 60)
+
+        config = define_config(sandbox=Roomy(isolated=True, **{sandbox_options()!r}))
+    """
+
+
 def buckets(usage):
     return [getattr(usage, bucket) for bucket in BUCKETS]
 
@@ -53,24 +67,13 @@ class Program:
     def experiment(self, model, **settings):
         """The source of an experiment that runs it against this scripted model."""
         factory = self.factory.__name__
-        return f'''
+        return f"""
             from evalyard import define_experiment
             from evalyard.adapters import {factory}
-            from evalyard.sandboxes.local import LocalBackend
 
-            class Roomy(LocalBackend):
-                """The local sandbox, under a concurrency limit that other tests do not wait for."""
-
-                name = "roomy"
-                default_limit = 60
-
-            experiment = define_experiment(
-                agent={factory}(base_url={model.url!r}, api_key_env="DUMMY_KEY"),
-                model={self.model!r},
-                sandbox=Roomy(isolated=True, **{sandbox_options()!r}),
-                **{settings!r},
-            )
-        '''
+            agent = {factory}(base_url={model.url!r}, api_key_env="DUMMY_KEY")
+            experiment = define_experiment(agent=agent, model={self.model!r}, **{settings!r})
+        """
 
     @property
     def param(self):
