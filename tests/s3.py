@@ -42,9 +42,10 @@ def s3_server(tmp_path_factory):
         "s3.config": folder / "users.json",
         "s3.port.iceberg": 0,
         "master.telemetry": "false",
-        "master.raftHashicorp": "true",
         "master.volumeSizeLimitMB": 64,
         "volume.max": 50,
+        "master.raftHashicorp": "true",
+        "filer.saveToFilerLimit": 10**7,
     }
     command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"

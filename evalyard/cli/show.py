@@ -8,6 +8,7 @@ from evalyard.model.errors import UsageError
 from evalyard.project.selection import select
 from evalyard.reporters import overview, transcript
 from evalyard.results.reader import Results, open_results
+from evalyard.results.references import runs_of
 from evalyard.results.summary import summarise
 
 MAX_EVALS = 200
@@ -76,9 +77,7 @@ def _show_run(results: Results, run_id: str, experiment: str | None, json: bool)
 def _attempts(
     results: Results, run_id: str, experiment: str | None, eval: str, number: int | None
 ) -> list[AttemptResult]:
-    runs = results.runs(experiment, run_id)
-    if not runs:
-        raise UsageError(f"Run {run_id} has no experiment {experiment!r}.")
+    runs = runs_of(results, run_id, experiment)
     ids = select(dict.fromkeys(eval_id for run in runs for eval_id in run.eval_ids), [eval])
     if len(ids) > MAX_EVALS:
         raise UsageError(f"{len(ids)} evals start with {eval!r}. Name one, such as {ids[0]}.")

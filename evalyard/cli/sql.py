@@ -38,16 +38,15 @@ def command(
     write = tabular.write_json if json else tabular.write_csv if csv else tabular.write_table
     with open_results(project) as results:
         try:
-            _check(query)
+            _check(query, results.statements(query))
             write(results.execute(query), sys.stdout)
         except duckdb.Error as error:
             raise UsageError(str(error)) from None
     return 0
 
 
-def _check(query: str) -> None:
+def _check(query: str, statements: list[duckdb.Statement]) -> None:
     """Refuses what could write a file, since that file might be one of the store's."""
-    statements = duckdb.extract_statements(query)
     if not statements:
         raise UsageError('The query is empty. Try: evalyard sql "show tables"')
     # A `copy` can also stand inside `with` or `explain analyze`.

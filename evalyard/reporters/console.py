@@ -37,6 +37,8 @@ class Console:
         self._several_experiments = False
         self._failures = 0
         self._causes: Counter[str] = Counter()
+        self._outages: dict[str, str] = {}
+        """How each infrastructure error was first worded, by its gist."""
 
     def notice(self, text: str) -> None:
         """Says something about the run: a retry, a halt, a link, a warning."""
@@ -78,7 +80,9 @@ class Console:
 
     def on_run_complete(self, summary: RunSummary) -> None:
         self.close()
-        if self._causes.total() > _CAUSES_AT_END:
+        halted = any(one.run.status == "halted" for one in summary.experiments)
+        told_by_halt = halted and len(self._causes) == len(self._outages) == 1
+        if self._causes.total() > _CAUSES_AT_END and not told_by_halt:
             self._write("\nMost common causes:")
             for cause, count in self._causes.most_common(_CAUSES_AT_END):
                 self._write(f"{count:>7}  {cause}")
@@ -88,9 +92,14 @@ class Console:
 
     def _report_failure(self, result: AttemptResult) -> None:
         cause = failure.cause(result)
+        repeated = False
+        if result.error_kind == "infra":
+            gist = failure.gist(result.error or cause)
+            repeated = gist in self._outages
+            cause = self._outages.setdefault(gist, cause)
         if cause in self._causes or len(self._causes) < _MAX_CAUSES:
             self._causes[cause] += 1
-        if result.error_kind == "infra" and self._causes[cause] > 1:
+        if repeated:
             return  # A dead endpoint is one piece of news, however many attempts it stops.
         self._failures += 1
         if self._failures > FAILURES_IN_FULL:

@@ -1,5 +1,6 @@
 """Why an attempt did not pass, in words that are safe to print."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from textwrap import indent
@@ -53,6 +54,11 @@ def cause(result: AttemptResult) -> str:
     """One line that is the same for attempts which went wrong in the same way."""
     found = culprits(result)
     return one_line(_place(found[0])) if found and not result.error else reason(result)
+
+
+def gist(error: str) -> str:
+    """What stays the same when an error recurs: not its ids, times, places and URLs' paths."""
+    return re.sub(r"^\S+:\d+: |(?<=[\w:])/\S*|\w*\d\w*", "", error.partition("\n")[0])
 
 
 def rerun_command(result: AttemptResult) -> str:

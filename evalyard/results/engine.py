@@ -1,7 +1,9 @@
 """DuckDB, set up the one way that the store uses it."""
 
 import glob
+import os
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,32 @@ import duckdb
 Connection = duckdb.DuckDBPyConnection
 
 
-def connect(spill: Path, **settings: Any) -> Connection:
+def connect(spill: Path | None, **settings: Any) -> Connection:
     """A database in memory that speaks UTC and never downloads an extension."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": str(spill),
+            "temp_directory": str(spill or ""),
             **settings,
         }
     )
     connection.execute("set global TimeZone = 'UTC'")
     return connection
+
+
+def borrow() -> Connection:
+    """A connection to the database that this process shares, since each new one takes 25 ms.
+
+    Whatever is created on it must be temporary, and whatever is set must be for the session.
+    """
+    return _shared(os.getpid()).cursor()
+
+
+@cache
+def _shared(pid: int) -> Connection:
+    """By process, because a database's threads do not survive a fork."""
+    return connect(None)
 
 
 def literal(text: object) -> str:

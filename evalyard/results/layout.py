@@ -2,12 +2,13 @@
 
 import hashlib
 import re
+from urllib.parse import quote, unquote
 
 from evalyard.results.places.protocol import Entry, Place
 
 JOURNALS = "journal"
 RESULTS = "results"
-_IN_JOURNAL = re.compile(rf"({JOURNALS}/[\w-]+\.[\w-]+\.[0-9a-f]{{8}})/[^/]+")
+_IN_JOURNAL = re.compile(rf"({JOURNALS}/[^./]+\.[\w-]+\.[0-9a-f]{{8}})/[^/]+")
 
 
 def journal_folder(run_id: str, experiment: str) -> str:
@@ -21,13 +22,13 @@ def record_file(journal: str) -> str:
 
 def parquet_file(table: str, run_id: str, experiment: str) -> str:
     """Each has one name, so writing it again can never give a row twice."""
-    stem = safe(run_id) if table == "sources" else _stem(run_id, experiment)
+    stem = _quoted(run_id) if table == "sources" else _stem(run_id, experiment)
     return f"{RESULTS}/{table}/{stem}.parquet"
 
 
 def run_of(name: str) -> str:
-    """The `safe` form of the run id that a journal or Parquet file belongs to."""
-    return name.rpartition("/")[2].partition(".")[0]
+    """The id of the run that a Parquet file belongs to."""
+    return unquote(name.rpartition("/")[2].partition(".")[0])
 
 
 def safe(text: str) -> str:
@@ -46,4 +47,8 @@ def segments(entries: list[Entry]) -> list[Entry]:
 
 def _stem(run_id: str, experiment: str) -> str:
     digest = hashlib.sha256(experiment.encode()).hexdigest()[:8]
-    return f"{safe(run_id)}.{safe(experiment)}.{digest}"
+    return f"{_quoted(run_id)}.{safe(experiment)}.{digest}"
+
+
+def _quoted(run_id: str) -> str:
+    return quote(run_id, safe="").replace(".", "%2E")

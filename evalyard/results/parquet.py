@@ -5,7 +5,7 @@ from pathlib import Path
 import duckdb
 
 from evalyard.results import layout, staging
-from evalyard.results.engine import connect, literal
+from evalyard.results.engine import Connection, borrow, connect, literal
 from evalyard.results.places.protocol import Place, store_error
 from evalyard.results.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
 
@@ -13,6 +13,7 @@ _OPTIONS = f"""
     format parquet, compression zstd, row_group_size 16384, row_group_size_bytes '16MB',
     kv_metadata {{{FORMAT_KEY}: '{FORMAT_VERSION}'}}
 """
+_SMALL_BYTES = 1 << 20
 
 
 def write_tables(place: Place, journal: staging.Staged, bench: Path) -> None:
@@ -20,8 +21,9 @@ def write_tables(place: Place, journal: staging.Staged, bench: Path) -> None:
     run = journal.run
     stored = {entry.name: entry for entry in place.entries(layout.RESULTS)}
     names = {table: layout.parquet_file(table, run.run_id, run.experiment) for table in TABLES}
-    # One thread keeps the memory flat on any machine, and leaves the cores to running agents.
-    with connect(bench / "spill", threads=1, preserve_insertion_order=False) as connection:
+    size = journal.file.stat().st_size + sum(stored[n].size for n in names.values() if n in stored)
+    with _connect(size, bench) as connection:
+        connection.execute("set session preserve_insertion_order = false")
         for table, name in names.items():
             earlier = place.fetch([stored[name]] if name in stored else [], bench)
             rows = staging.select(table, earlier, [journal])
@@ -31,3 +33,8 @@ def write_tables(place: Place, journal: staging.Staged, bench: Path) -> None:
                 raise store_error(place, "written", error) from error
     for table, name in names.items():
         place.publish(bench / table, name)
+
+
+def _connect(size: int, bench: Path) -> Connection:
+    """On much data, one thread keeps the memory flat and leaves the cores to running agents."""
+    return borrow() if size < _SMALL_BYTES else connect(bench / "spill", threads=1)

@@ -15,13 +15,15 @@ from evalyard.model.attempt import AttemptKey, AttemptResult
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.model.run import RunRecord
 from evalyard.results import side_files
-from evalyard.results.engine import Connection, connect
+from evalyard.results.engine import Connection, borrow, connect
 from evalyard.results.places.protocol import reporting
 from evalyard.results.rows import Row, Rows, assemble
 from evalyard.results.schema import ATTEMPT_TABLES, TABLES
 from evalyard.results.snapshot import Snapshot
 from evalyard.results.store import Store
 
+_RECENT = 16
+"""The previous run is usually among this many, which spares opening the others' files."""
 _ORDER = {"attempts": "attempt", "turns": "turn", "spans": "position, start_epoch_s"}
 
 
@@ -29,20 +31,23 @@ def open_results(project: str | Path | None = None) -> "Results":
     """The results of the project in this folder, or of the nearest one upward."""
     from evalyard.project.loading import load_project
 
-    return Results(Store(load_project(None if project is None else Path(project)).store))
+    return Results(load_project(None if project is None else Path(project)).store, private=True)
 
 
 class Results:
     """The store as it was when this was made, with the finished attempts of live and killed runs.
 
-    Like a DuckDB connection, it is for one thread at a time.
+    Like a DuckDB connection, it is for one thread at a time. A `private` one has a database to
+    itself, in which anything may be created or set.
     """
 
-    def __init__(self, store: Store | str) -> None:
+    def __init__(self, store: Store | str, *, private: bool = False) -> None:
         self.store = Store(store) if isinstance(store, str) else store
         with reporting(self.store.place, "read"):
             self._snapshot = Snapshot(self.store.place)
-        self._database = self._connection = connect(self._snapshot.scratch)
+        self._database = connect(self._snapshot.scratch) if private else borrow()
+        self._connection = self._database
+        self._view_kind = "view" if private else "temp view"
         self._discard = weakref.finalize(self._database, self._snapshot.discard)
         self._run_ids: frozenset[str] | None = None
         self._views: set[str] = set()
@@ -63,7 +68,12 @@ class Results:
         narrow._connection = self._database.cursor()
         narrow._run_ids = frozenset(run_ids)
         narrow._views = set()
+        narrow._view_kind = "temp view"
         return narrow
+
+    def statements(self, query: str) -> list[duckdb.Statement]:
+        """The query, parsed and not run."""
+        return self._connection.extract_statements(query)
 
     @property
     def connection(self) -> Connection:
@@ -101,14 +111,14 @@ class Results:
 
     def resolve(self, ref: str) -> str:
         """The id of the run meant by `latest`, `previous`, an id or the start of one."""
-        ids = [row["run_id"] for row in self.rows("select distinct run_id from runs order by 1")]
+        ids = self._snapshot.run_ids()
         if not ids:
             raise UsageError(f"There are no runs in {self.store.location}. Try `evalyard run`.")
         if ref == "latest":
-            return str(ids[-1])
+            return ids[-1]
         if ref == "previous":
             return self._before(ids[-1])
-        found: list[str] = [ref] if ref in ids else [one for one in ids if one.startswith(ref)]
+        found = [ref] if ref in ids else [one for one in ids if one.startswith(ref)]
         if len(found) == 1:
             return found[0]
         problem = f"{len(found)} runs start with {ref!r}" if found else f"There is no run {ref!r}"
@@ -164,15 +174,18 @@ class Results:
     def _last_whole_run(self, before: str, experiments: list[str]) -> str | None:
         query = """
             select run_id from runs
-            where run_id < $before and list_contains($experiments, experiment)
-                and status = 'completed' and not filtered and reused = 0 and rescored_from is null
-            group by run_id having count(*) = len($experiments) order by run_id desc limit 1
+            where list_contains($1, experiment) and status = 'completed'
+                and not filtered and reused = 0 and rescored_from is null
+            group by run_id having count(*) = len($1) order by run_id desc limit 1
         """
-        found = self.rows(query, {"before": before, "experiments": experiments})
-        return next((row["run_id"] for row in found), None)
+        earlier = [run_id for run_id in self._snapshot.run_ids() if run_id < before]
+        for candidates in filter(None, (earlier[-_RECENT:], earlier[:-_RECENT])):
+            for row in self.only(*candidates).rows(query, [experiments]):
+                return str(row["run_id"])
+        return None
 
     def _with_views(self, tables: Iterable[str]) -> Connection:
-        kind = "view" if self._run_ids is None else "temp view"
+        kind = self._view_kind
         for table in set(tables) - self._views:
             with reporting(self.store.place, "read"):
                 rows = self._snapshot.select(table, self._run_ids)

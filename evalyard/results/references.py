@@ -20,19 +20,7 @@ def pair_runs(
     results: Results, a: str, b: str, experiment: str | None
 ) -> list[tuple[RunRecord, RunRecord]]:
     """What `compare A B` compares: each experiment with itself, or one a side with each other."""
-    rows = results.rows("select experiment, max(run_id) as run_id from runs group by all")
-    latest = {row["experiment"]: row["run_id"] for row in rows}
-
-    def side(ref: str) -> list[RunRecord]:
-        if ref in latest:
-            return runs_of(results, latest[ref], ref)
-        try:
-            run_id = results.resolve(ref)
-        except UsageError as error:
-            raise UsageError(f"{error}{did_you_mean(ref, latest)}") from None
-        return runs_of(results, run_id, experiment)
-
-    before, after = side(a), side(b)
+    before, after = _side(results, a, experiment), _side(results, b, experiment)
     if len(before) == len(after) == 1:
         return [(before[0], after[0])]
     if pairs := [(x, y) for x in before for y in after if x.experiment == y.experiment]:
@@ -41,3 +29,18 @@ def pair_runs(
         f"{a} and {b} have no experiment in common. "
         "To compare two different experiments, give their ids."
     )
+
+
+def _side(results: Results, ref: str, experiment: str | None) -> list[RunRecord]:
+    """An experiment's id stands for its latest run, and goes before a run id's prefix."""
+    latest: dict[str, str] = {}
+    if ref not in ("latest", "previous"):
+        rows = results.rows("select experiment, max(run_id) as run_id from runs group by all")
+        latest = {row["experiment"]: row["run_id"] for row in rows}
+    if ref in latest:
+        return runs_of(results, latest[ref], ref)
+    try:
+        run_id = results.resolve(ref)
+    except UsageError as error:
+        raise UsageError(f"{error}{did_you_mean(ref, latest)}") from None
+    return runs_of(results, run_id, experiment)

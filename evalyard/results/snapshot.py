@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 import uuid
-from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
@@ -22,29 +21,32 @@ class Snapshot:
         self._journals = [
             journal for folder in layout.journals(place) if (journal := self._stage(folder))
         ]
-        self._files: dict[str, list[Entry]] = defaultdict(list)
+        self._files: dict[str, list[Entry]] = {}
         for entry in place.entries(layout.RESULTS):
             folder, _, name = entry.name.rpartition("/")
             if name.endswith(".parquet") and not name.startswith("."):
-                self._files[folder].append(entry)
+                self._files.setdefault(folder.rpartition("/")[2], []).append(entry)
+
+    def run_ids(self) -> list[str]:
+        """Oldest first. They come from the files' names, so no file is opened."""
+        stored = (layout.run_of(entry.name) for entry in self._files.get("runs", ()))
+        return sorted({*stored, *(journal.run.run_id for journal in self._journals)})
 
     def select(self, table: str, run_ids: Collection[str] | None) -> str:
         """SQL for the table's rows: those of these runs, or of all."""
-        journals, files = self._journals, self._files[f"{layout.RESULTS}/{table}"]
-        if run_ids is not None:
-            wanted = set(map(layout.safe, run_ids))
-            journals = [journal for journal in journals if journal.run.run_id in run_ids]
-            files = [entry for entry in files if layout.run_of(entry.name) in wanted]
+        journals = [one for one in self._journals if run_ids is None or one.run.run_id in run_ids]
         # Only the files of runs that have a journal need to be checked against one.
-        open_runs = {layout.safe(journal.run.run_id) for journal in journals}
-        settled = [entry for entry in files if layout.run_of(entry.name) not in open_runs]
-        reopened = [entry for entry in files if layout.run_of(entry.name) in open_runs]
-        rows = staging.select(table, self._place.fetch(settled), [])
+        journalled = {journal.run.run_id for journal in journals}
+        settled: list[Entry] = []
+        reopened: list[Entry] = []
+        for entry in self._files.get(table, ()):
+            run_id = layout.run_of(entry.name)
+            if run_ids is None or run_id in run_ids:
+                (reopened if run_id in journalled else settled).append(entry)
+        parts = [staging.select(table, self._place.fetch(settled), [])]
         if journals:
-            rows += (
-                f" union all by name {staging.select(table, self._place.fetch(reopened), journals)}"
-            )
-        return rows
+            parts.append(staging.select(table, self._place.fetch(reopened), journals))
+        return " union all by name ".join(parts)
 
     def discard(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -86,19 +86,20 @@ def _verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
             verdict = excuse(one, run.settings)
         elif verdict == "passed" and eval_id in regressed:
             verdict = "failed"
-        return EvalSummary(
-            eval_id=eval_id,
-            verdict=verdict,
-            excused=verdict == "passed" and eval_id in excused,
-            cached=one.cached,
-            passed=one.passed,
-            failed=one.failed,
-            errored=one.errored,
-            skipped=one.skipped,
-            unfinished=unfinished(one, run.settings),
-            scored_only=one.scored_only,
-            passed_after_retry=one.passed_after_retry,
-        )
+        counts: dict[str, Any] = {
+            "excused": verdict == "passed" and eval_id in excused,
+            "cached": one.cached,
+            "passed": one.passed,
+            "failed": one.failed,
+            "errored": one.errored,
+            "skipped": one.skipped,
+            "unfinished": unfinished(one, run.settings),
+            "scored_only": one.scored_only,
+            "passed_after_retry": one.passed_after_retry,
+        }
+        # A model keeps the name of each field that it was given: 50 MB over 100,000 evals.
+        given = {name: count for name, count in counts.items() if count}
+        return EvalSummary(eval_id=eval_id, verdict=verdict, **given)
 
     return tuple(describe(name, tallies.get(name) or Tally()) for name in run.eval_ids)
 
