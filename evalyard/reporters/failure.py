@@ -83,7 +83,8 @@ def culprits(result: AttemptResult) -> list[AssertionResult]:
 def explain(result: AttemptResult) -> Iterator[str]:
     """The lines between the heading and the rerun command."""
     found = culprits(result)
-    if result.error:
+    missing = [one.detail for one in found if one.status == "unavailable" and one.detail]
+    if result.error and not any(detail in result.error for detail in missing):
         yield from explain_error(result)
     for assertion in found[:_MAX_ASSERTIONS]:
         yield explain_assertion(assertion)

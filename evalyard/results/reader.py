@@ -81,21 +81,23 @@ class Results:
         return self._with_views(TABLES)
 
     def execute(self, query: str, parameters: object = None) -> Connection:
-        return self._with_views(_tables_in(query)).execute(query, parameters)
+        """A file of the store that cannot be read is a `StoreError`; other errors are DuckDB's."""
+        try:
+            return self._with_views(_tables_in(query)).execute(query, parameters)
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+            cause = str(error).partition("\n")[0]
+            if ".parquet" not in cause or ".parquet" in query:
+                raise
+            raise StoreError(f"{cause}. If it is damaged, move it out of the store.") from error
 
     def sql(self, query: str, params: object = None) -> duckdb.DuckDBPyRelation:
         return self._with_views(_tables_in(query)).sql(query, params=params)
 
     def rows(self, query: str, parameters: object = None) -> Iterator[Row]:
         """The query's rows as dicts, with JSON columns parsed and null ones left out."""
-        try:
-            found = self.execute(query, parameters)
-            columns = [(name, str(kind) == "JSON") for name, kind, *_ in found.description]
-            rows = found.fetchall()
-        except (duckdb.IOException, duckdb.InvalidInputException) as error:
-            cause = str(error).partition("\n")[0]
-            raise StoreError(f"{cause}. If it is damaged, move it out of the store.") from error
-        for row in rows:
+        found = self.execute(query, parameters)
+        columns = [(name, str(kind) == "JSON") for name, kind, *_ in found.description]
+        for row in found.fetchall():
             yield {
                 name: from_json(value) if is_json else value
                 for (name, is_json), value in zip(columns, row, strict=True)

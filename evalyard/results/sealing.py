@@ -81,7 +81,7 @@ def _seal(value: Any, above: tuple[int, ...]) -> Any:
         return value if all(a is b for a, b in zip(items, value, strict=False)) else kind(items)
     if kind is dict:
         return _seal_dict(value, above)
-    if kind.__module__.startswith("evalyard.model.") and isinstance(value, BaseModel):
+    if isinstance(value, Given | Stored):
         return _seal_fields(value, above)
     try:
         return _seal(_plain(value), above)
