@@ -1,9 +1,10 @@
+import json
 import secrets
 
 from problems import PROBLEMS, REQUEST, canonical
 
 from evalyard import EvalContext, define_eval
-from evalyard.expect import command_succeeded, includes
+from evalyard.expect import includes
 
 
 @define_eval(rows=PROBLEMS, key=lambda row: row["task_id"].split("/")[1], solution=canonical)
@@ -14,8 +15,7 @@ async def test(t: EvalContext, row: dict[str, str]) -> None:
 
     # A solution that exits while it is imported also gives exit code 0, but never prints this.
     proof = secrets.token_hex(8)
-    tests = f"from solution import *\n{row['test']}\ncheck({row['entry_point']})\nprint('{proof}')"
-    await t.sandbox.write_files({"hidden_test.py": tests})
-    run = await t.sandbox.run_command("python3", ["hidden_test.py"], timeout=60)
-    await t.require(run, command_succeeded())
-    t.check(run.stdout, includes(proof))
+    problem = json.dumps({"test": row["test"], "entry_point": row["entry_point"], "proof": proof})
+    run = await t.sandbox.verify("hidden", "python3 hidden/run.py", stdin=problem, timeout=60)
+    if run.exit_code == 0:
+        t.check(run.stdout, includes(proof))

@@ -1,0 +1,13 @@
+"""Runs in the sandbox. It is given a problem's tests, and a word to print once they have passed."""
+
+import json
+import sys
+from pathlib import Path
+
+problem = json.load(sys.stdin)
+module = {"__name__": "solution"}
+exec(compile(Path("solution.py").read_bytes(), "solution.py", "exec"), module)
+candidate = module[problem["entry_point"]]
+exec(compile(problem["test"], "tests", "exec"), module)
+module["check"](candidate)
+print(problem["proof"])
