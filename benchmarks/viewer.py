@@ -16,10 +16,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+from urllib.parse import urljoin
 
 import psutil
 import queries
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, sync_playwright
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
@@ -28,6 +29,7 @@ from evalyard.results.store import Store
 from evalyard.viewer import paths
 
 QUIET_BROWSER = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+FIGURES = "{:.2f} s (CPU: server {:.2f} s, tab {:.2f} s)"
 NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
@@ -89,36 +91,46 @@ def served(folder: Path) -> Iterator[tuple[str, psutil.Process]]:
             server.terminate()
 
 
-def visit(tab: Page, url: str, server: psutil.Process) -> tuple[float, float]:
-    """The wall seconds of one visit, and the server's CPU seconds."""
-    tab.goto("about:blank")
-    cpu, wall = sum(server.cpu_times()[:2]), time.perf_counter()
-    if not tab.goto(url, timeout=120_000).ok:
-        sys.exit(f"{url} failed")
-    tab.evaluate(NEXT_FRAME)
-    return time.perf_counter() - wall, sum(server.cpu_times()[:2]) - cpu
+def visit(browser: Browser, url: str, server: psutil.Process) -> tuple[float, float, float]:
+    """The wall seconds of one visit, and the CPU seconds of the server and of the tab's thread."""
+    with browser.new_page() as tab:
+        # A first request moves the tab to the site's process, where it is then measured.
+        tab.goto(urljoin(url, "/pulse"), timeout=120_000)
+        meter = tab.context.new_cdp_session(tab)
+        meter.send("Performance.enable", {"timeDomain": "threadTicks"})
+        cpu, wall = sum(server.cpu_times()[:2]), time.perf_counter()
+        if not tab.goto(url, timeout=120_000).ok:
+            sys.exit(f"{url} failed")
+        tab.evaluate(NEXT_FRAME)
+        wall, cpu = time.perf_counter() - wall, sum(server.cpu_times()[:2]) - cpu
+        metrics = meter.send("Performance.getMetrics")["metrics"]
+        return wall, cpu, next(one["value"] for one in metrics if one["name"] == "TaskDuration")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", choices=PROJECTS)
+    parser.add_argument("--visits", type=int, default=4, choices=range(2, 21), metavar="2..20")
     options = parser.parse_args()
     with sync_playwright() as playwright:
         chromium = shutil.which("chromium")
-        tab = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER).new_page()
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
         for name in [options.only] if options.only else PROJECTS:
             folder = options.folder / name
             if not folder.exists():
                 PROJECTS[name](folder)
+            began = time.perf_counter()
             with served(folder) as (url, server):
+                took, cpu = time.perf_counter() - began, sum(server.cpu_times()[:2])
+                print(f"{name}, start of the server: {took:.2f} s (CPU: {cpu:.2f} s)", flush=True)
                 for page, path in pages(folder).items():
-                    (first, cpu), *later = (visit(tab, url + path, server) for _ in range(4))
-                    print(
-                        f"{name}, {page}: first {first:.2f} s ({cpu:.2f} s of server CPU), "
-                        f"then {median(wall for wall, _ in later):.2f} s",
-                        flush=True,
+                    first, *later = (
+                        visit(browser, url + path, server) for _ in range(options.visits)
                     )
+                    then = map(median, zip(*later, strict=True))
+                    figures = f"first {FIGURES.format(*first)}, then {FIGURES.format(*then)}"
+                    print(f"{name}, {page}: {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,10 @@ EXAMPLES = 4
 
 
 class Cause(NamedTuple):
-    """`place` is an assertion's file and line or an error's kind; `detail` is one attempt's."""
+    """`place` is an assertion's file and line or an error's kind; `detail` is one attempt's.
+
+    Each of the `examples` is an attempt of another eval.
+    """
 
     run_id: str
     is_error: bool
@@ -43,8 +46,12 @@ _QUERY = rf"""
     select run_id, is_error, min(label), place, if(min(name) = max(name), min(name), null),
         left(min_by(detail, (eval_id, attempt)), 300),
         count(distinct (eval_id, attempt)) as attempts,
-        list(distinct eval_id), min(distinct (eval_id, attempt), {EXAMPLES})
-    from found group by run_id, is_error, kind, place order by attempts desc, min(label), place
+        list(distinct eval_id),
+        min(distinct (eval_id, attempt), {EXAMPLES}) filter (attempt = earliest)
+    from (
+        select *, min(attempt) over (partition by run_id, is_error, kind, place, eval_id) earliest
+        from found
+    ) group by run_id, is_error, kind, place order by attempts desc, min(label), place
 """
 
 

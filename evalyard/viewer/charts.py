@@ -35,6 +35,11 @@ def series(axis: str, name: str, index: int, points: Iterable[TrendPoint], home:
     }
 
 
+def drawable(axis: str, all_series: Iterable[Any]) -> bool:
+    """A trend takes two runs of one experiment."""
+    return any(len(one["points"]) >= (2 if axis == "time" else 1) for one in all_series)
+
+
 def _point(axis: str, point: TrendPoint, home: str) -> dict[str, Any]:
     rate, k = headline(point)
     low, high = point.ci95 or (rate, rate)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -56,6 +57,7 @@ def _environment(language: Language, other: Language, name: str) -> Environment:
     environment.filters |= {one.__name__: one for one in (*formats.FILTERS, *tones.FILTERS)}
     environment.filters |= {
         "term": language.term,
+        "digest": lambda content: crc32(content.encode()),
         "summary_sentences": partial(summary_sentences, words=language.words),
         "comparison_sentences": partial(comparison_sentences, words=language.words),
     }

@@ -15,7 +15,7 @@ from starlette.staticfiles import StaticFiles
 
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.results.store import Store
-from evalyard.viewer import routes
+from evalyard.viewer import paths, routes
 from evalyard.viewer.catalog import Catalog
 from evalyard.viewer.pages.page import NotFound, Page
 from evalyard.viewer.rendering import POLICY, STATIC, Renderer
@@ -45,6 +45,8 @@ def serve(store: Store, renderer: Renderer, port: int | None, ready: Callable[[s
     )
     config = uvicorn.Config(app, log_level="warning", headers=_HEADERS, lifespan="off", ws="none")
     with _listen(port) as listener:
+        # This reads every run's rate, once, so that no page has to.
+        site.respond(paths.OVERVIEW)
         ready(f"http://{HOST}:{listener.getsockname()[1]}/")
         uvicorn.Server(config).run([listener])
 
@@ -71,7 +73,9 @@ class _Site:
         return PlainTextResponse(self._store.stamp())
 
     def page(self, request: Request) -> Response:
-        path: str = request.path_params["path"]
+        return self.respond(request.path_params["path"])
+
+    def respond(self, path: str) -> Response:
         if not path or path.endswith("/"):
             path += "index.html"
         english, chinese = self._renderer.languages

@@ -19,7 +19,8 @@ def state(result: AttemptResult) -> str:
 def tone(check: AssertionResult) -> str:
     if check.severity == "gate" or check.status == "unavailable":
         return check.status
-    if check.threshold is None:
+    # A threshold of 0 cannot be missed, so a tick beside it would claim what was never checked.
+    if not check.threshold:
         return "scored_only"
     return "below_threshold" if check.status == "failed" else "passed"
 

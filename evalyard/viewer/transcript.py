@@ -42,10 +42,26 @@ def steps(turns: Sequence[TurnRecord]) -> list[Step]:
     return found
 
 
-def first_difference(a: Sequence[Step], b: Sequence[Step]) -> int:
-    """How many steps the two have in common at their start."""
+def first_difference(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many items the two have in common at their start."""
     pairs = enumerate(zip(a, b, strict=False))
     return next((at for at, (one, other) in pairs if one != other), min(len(a), len(b)))
+
+
+def first_different_calls(a: Sequence[Step], b: Sequence[Step]) -> tuple[int, int] | None:
+    """Where on each side the first call with another name or input is, or that side's end.
+
+    A model seldom says the same thing twice, so this is often the difference that matters.
+    """
+    places = [[at for at, step in enumerate(side) if step.call_id] for side in (a, b)]
+    calls = [
+        [(side[at].name, side[at].input) for at in found]
+        for side, found in zip((a, b), places, strict=True)
+    ]
+    if calls[0] == calls[1]:
+        return None
+    shared = first_difference(*calls)
+    return [*places[0], len(a)][shared], [*places[1], len(b)][shared]
 
 
 def _prompt(record: TurnRecord) -> Step:

@@ -48,12 +48,15 @@ def pair_pages(catalog: Catalog, a: Entry, b: Entry, eval_ids: Sequence[str]) ->
         if before and after:
             results = _most_telling(before, after)
             steps = [transcript.steps(result.turns) for result in results]
+            shared = transcript.first_difference(*steps)
+            calls = transcript.first_different_calls(*steps)
             context = {
                 "a": a,
                 "b": b,
                 "results": results,
                 "steps": steps,
-                "shared": transcript.first_difference(*steps),
+                "shared": shared,
+                "calls": None if calls == (shared, shared) else calls,
             }
             yield Page(paths.pair(a, b, eval_id), "pair", context)
 

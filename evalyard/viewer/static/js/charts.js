@@ -45,8 +45,11 @@
   const timeAxis = (series) => {
     const times = [...new Set(series.flatMap(({ points }) => points.map(({ x }) => x)))].sort((a, b) => a - b);
     const span = times.at(-1) - times[0];
-    const clock = { timeStyle: span < 600_000 ? "medium" : "short", hourCycle: "h23" };
-    const format = new Intl.DateTimeFormat(language, span > 2 * DAY_MS ? { month: "short", day: "numeric" } : clock);
+    const format = new Intl.DateTimeFormat(language, {
+      ...(span > DAY_MS / 4 && { month: "short", day: "numeric" }),
+      ...(span < 4 * DAY_MS && { hour: "2-digit", minute: "2-digit", hourCycle: "h23" }),
+      ...(span < 600_000 && { second: "2-digit" }),
+    });
     const margin = span * 0.02 || 1000;
     return {
       min: times[0] - margin,

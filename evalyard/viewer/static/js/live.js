@@ -1,9 +1,11 @@
-// Follows the store: when it changes, this page's content is fetched again and swapped in.
+// Follows the store: when it changes, this page is fetched again and, if it differs, swapped in.
 {
   const { pulse, stamp: rendered } = document.currentScript.dataset;
   const FOCUSABLE = "a, button, input, select, summary";
   const PAUSE_MS = 1500;
   let stamp = rendered;
+  const digestOf = (page) => page.querySelector("main").dataset.digest;
+  let shown = digestOf(document);
 
   // Keeps the reader's place: what is unfolded, what has the focus, and the caret.
   const swap = (fresh) => {
@@ -27,8 +29,9 @@
     if (latest === stamp) return;
     const response = await fetch(location.href);
     if (!response.ok) return;
-    swap(new DOMParser().parseFromString(await response.text(), "text/html"));
-    stamp = latest;
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (digestOf(fresh) !== shown) swap(fresh);
+    [stamp, shown] = [latest, digestOf(fresh)];
   };
 
   const follow = async () => {
