@@ -13,6 +13,7 @@ from evalyard.authoring.awaiting import never_awaited
 from evalyard.authoring.places import here
 from evalyard.authoring.recorder import active
 from evalyard.model.errors import AuthoringError
+from evalyard.scoring import arguments
 from evalyard.scoring.display import show
 from evalyard.scoring.grade import PASSED, Grade, truth
 
@@ -66,9 +67,9 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
 
-def _hook(name: str, *arguments: ast.expr) -> ast.Call:
+def _hook(name: str, *values: ast.expr) -> ast.Call:
     function = ast.Attribute(ast.Name(_HOOKS, ast.Load()), name, ast.Load())
-    return ast.Call(function, list(arguments), [])
+    return ast.Call(function, list(values), [])
 
 
 def holds(value: Any) -> str | None:
@@ -81,6 +82,8 @@ def compares(left: Any, comparison: str, right: Any) -> str | None:
     symbol, compare = _COMPARISONS[comparison]
     _refuse_awaitable(left)
     _refuse_awaitable(right)
+    if comparison == "In" and isinstance(left, str) and isinstance(right, str) and active.get():
+        arguments.needle(left, "`assert ... in ...`")
     return _passed() if compare(left, right) else f"{show(left)} {symbol} {show(right)} is false"
 
 
@@ -110,6 +113,8 @@ def _refuse_awaitable(value: Any) -> None:
         recorder.abort(never_awaited("this call", here()))
 
 
-def _passed() -> None:
+def _passed() -> str | None:
+    """Records a pass, about which there is no complaint."""
     if recorder := active.get():
         recorder.record("assert", lambda: PASSED)
+    return None

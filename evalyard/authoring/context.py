@@ -31,7 +31,7 @@ class EvalContext(Session):
 
     def __init__(self, driver: Driver, ctx: AgentContext, sandbox: "SandboxView | None") -> None:
         super().__init__(driver, ctx)
-        self.sandbox = sandbox or cast("SandboxView", _NoSandbox(driver.agent.name))
+        self.sandbox = sandbox or cast("SandboxView", _NoSandbox(driver))
         self.eval_id: str = ctx.eval_id
         self.attempt: int = ctx.attempt
         self.model: str | None = ctx.model
@@ -116,14 +116,16 @@ def _check_arguments(caller: str, value: Any, matcher: Any) -> None:
 
 
 class _NoSandbox:
-    def __init__(self, agent: str) -> None:
-        self._agent = agent
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
+        self._driver.needs_sandbox()
+        agent = self._driver.agent.name
         raise AuthoringError(
-            f"{here()}: t.sandbox.{name} needs a sandbox, but the agent {self._agent!r} is remote. "
+            f"{here()}: t.sandbox.{name} needs a sandbox, but the agent {agent!r} is remote. "
             "Run this eval with a sandbox agent (define_sandbox_agent), or remove the call."
         )
 

@@ -22,7 +22,7 @@ from evalyard.model.turn import Turn, TurnInput
 from evalyard.runtime.threads import call
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.transcript import Scope, Transcript
-from evalyard.scoring.turns import cut_short
+from evalyard.scoring.turns import cut_short, timed_out_after
 
 
 class Driver:
@@ -45,6 +45,15 @@ class Driver:
     def session_lock(self) -> asyncio.Lock:
         """Sends on one session are serial, as are all that share a sandbox."""
         return self._sandbox_lock or asyncio.Lock()
+
+    def needs_live(self, what: str) -> None:
+        """The test is about to use something that no recording holds."""
+
+    def needs_sandbox(self) -> None:
+        """The test is about to use `t.sandbox`, and there is none."""
+
+    def test_returned(self) -> None:
+        """The test has run to its end."""
 
     async def send(
         self, session: int, ctx: AgentContext, input: TurnInput, loc: Loc, timeout: float | None
@@ -75,7 +84,7 @@ class Driver:
                     turn = await self._reply(input, ctx)
             except BaseException as error:
                 timed_out = limit.expired() and isinstance(error, Exception)
-                reason = f"it timed out after {timeout:g} s" if timed_out else _why(error, ctx)
+                reason = timed_out_after(timeout or 0) if timed_out else _why(error, ctx)
                 scope = record(tidy(cut_short(ctx.take_kept(), reason), input.text))
                 if timed_out:
                     return scope

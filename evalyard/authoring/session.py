@@ -64,6 +64,7 @@ class Session(Scoped):
     @property
     def session_id(self) -> str | None:
         """The id that the adapter captured."""
+        self._driver.needs_live("session_id")
         return self._ctx.session.id
 
     @property
@@ -134,6 +135,7 @@ class Session(Scoped):
         if not callable(getattr(user, "next", None)):
             arguments.refuse("converse", "a user, such as simulated_user(goal)", user)
         arguments.count(max_turns, "converse(max_turns=)", least=1)
+        self._driver.needs_live("its simulated user")
         return self._recorder.track("converse", self._converse(user, max_turns, here()))
 
     async def _converse(self, user: User, max_turns: int, place: Place) -> list[TurnView]:

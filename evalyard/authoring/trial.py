@@ -14,6 +14,7 @@ from evalyard.authoring.definitions import Test
 from evalyard.authoring.driver import Driver
 from evalyard.authoring.places import raised_at
 from evalyard.authoring.recorder import Recorder, recording
+from evalyard.authoring.replay import RecordedAgent, ReplayDriver
 from evalyard.authoring.signals import AdapterFailure as AdapterFailure
 from evalyard.authoring.signals import Stop
 from evalyard.authoring.signals import TurnFailed as TurnFailed
@@ -42,18 +43,20 @@ class Trial:
         judge: JudgeSettings,
         judges: Judges,
         prices: Prices,
-        eval_file: Path,
+        eval_file: Path | None = None,
     ) -> None:
         self._recorder = Recorder(partial(judges.ask, judge))
-        self._driver = Driver(agent, self._recorder, prices, judge)
+        self._driver = (
+            ReplayDriver(agent, self._recorder, prices, judge)
+            if isinstance(agent, RecordedAgent)
+            else Driver(agent, self._recorder, prices, judge)
+        )
         self._transcript = self._driver.transcript
         view = None
         if changes is not None:
             from evalyard.authoring.sandbox_view import SandboxView
 
-            view = SandboxView(
-                context.sandbox, changes, self._recorder, eval_file, self._transcript
-            )
+            view = SandboxView(context.sandbox, changes, self._recorder, self._transcript)
             self._driver.around_send = view.during_send
         self._t = EvalContext(self._driver, context, view)
 
@@ -74,6 +77,7 @@ class Trial:
         fatal = recorder.fatal
         forgotten = await recorder.end(stopped_early=stopped_early)
         if not stopped_early:
+            self._driver.test_returned()
             # A task that the test made and left now gets to run, and is caught if it uses `t`.
             await asyncio.sleep(0)
             fatal = fatal or forgotten or recorder.fatal

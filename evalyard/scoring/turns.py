@@ -31,6 +31,11 @@ def cut_short(kept: Turn | None, reason: str) -> Turn:
     return kept.model_copy(update={"status": "failed", "events": events, "events_complete": False})
 
 
+def timed_out_after(timeout: float) -> str:
+    """The reason for a send that its own `timeout` cut short."""
+    return f"it timed out after {timeout:g} s"
+
+
 def was_cut_short(turn: Turn) -> bool:
     """If so, its usage is only a lower bound."""
     return turn.status == "failed" and last_error(turn).startswith(_CUT_SHORT)

@@ -1,0 +1,138 @@
+"""Makes a new run out of a stored one. It calls no agent, so it has no flow and no Prefect."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from evalyard.authoring.replay import RecordedAgent, Recording
+from evalyard.flows.agenda import Agenda
+from evalyard.flows.ledger import Ledger
+from evalyard.flows.session import Session, hold_session
+from evalyard.flows.stops import INTERRUPTED
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.errors import UsageError
+from evalyard.model.run import RunRecord
+from evalyard.model.summary import RunSummary
+from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
+from evalyard.project.planning import filter_cases, make_plan
+from evalyard.reporters.console import Console
+from evalyard.results.reader import Results
+from evalyard.results.references import runs_of
+from evalyard.results.wording import name_some
+from evalyard.runtime.loop import run_loop
+from evalyard.scoring.display import plural
+from evalyard.tasks.job import Job
+from evalyard.tasks.rescore import NOT_RESCORED, rescore
+
+_ATTEMPTS_IN_MEMORY = 1000
+_PLANNED = "select eval_id, attempt from attempts where experiment = ? and purpose = 'planned'"
+
+
+def rescore_run(project: Project, reference: str, request: Request, console: Console) -> RunSummary:
+    """A run that was itself rescored stands for the one whose agent really ran."""
+    with Results(project.store) as results:
+        named = runs_of(results, results.resolve(reference), request.selector)
+        origin = named[0].rescored_from or named[0].run_id
+        records = [runs_of(results, origin, run.experiment)[0] for run in named]
+        plan = _plan(project, records)
+        cases = [each.case for experiment in plan.experiments for each in experiment.evals]
+        ids = {case.id for case in filter_cases(cases, request.filters, request.tags)}
+        agendas = []
+        for record, today in zip(records, plan.experiments, strict=True):
+            if gone := sorted(set(record.eval_ids) - {each.id for each in today.evals}):
+                console.notice(f"Left out, as they are no longer in {today.id}: {name_some(gone)}.")
+            agendas.append(_agenda(results.only(origin), record, today, ids, request.strict))
+        if not (agendas := [agenda for agenda in agendas if agenda.wanted]):
+            raise UsageError(f"Run {origin} has no attempt of the evals that are selected today.")
+        plan = replace(plan, experiments=tuple(agenda.experiment for agenda in agendas))
+        return run_loop(hold_session(plan, agendas, console, partial(_conduct, results, origin)))
+
+
+def _plan(project: Project, records: Sequence[RunRecord]) -> Plan:
+    """Only the run's own experiments are imported, and nothing waits for spans."""
+    project = replace(project, config=project.config.model_copy(update={"telemetry": None}))
+    plans = [make_plan(project, Request(selector=record.experiment)) for record in records]
+    return replace(
+        plans[0],
+        experiments=tuple(experiment for plan in plans for experiment in plan.experiments),
+        sources={file: text for plan in plans for file, text in plan.sources.items()},
+    )
+
+
+def _agenda(
+    results: Results, record: RunRecord, today: ExperimentPlan, ids: set[str], strict: bool | None
+) -> Agenda:
+    """Today's evals and thresholds, under the settings that the agent had."""
+    judging = {
+        "strict": record.settings.strict if strict is None else strict,
+        "min_pass_rate": today.settings.min_pass_rate,
+        "confirm": False,
+    }
+    silent = RecordedAgent.of(record.settings.agent, Recording(()))
+    ids = ids.intersection(record.eval_ids)
+    evals = {each.id: replace(each, sandbox=None) for each in today.evals if each.id in ids}
+    experiment = ExperimentPlan(
+        today.id,
+        today.definition.model_copy(update={"agent": silent}),
+        record.settings.model_copy(update=judging),
+        tuple(evals.values()),
+        filtered=record.filtered or len(evals) < len(record.eval_ids),
+    )
+    stored = results.execute(_PLANNED, [today.id]).fetchall()
+    return Agenda(experiment, [(evals[id], number) for id, number in stored if id in evals])
+
+
+async def _conduct(results: Results, origin: str, session: Session, ledgers: list[Ledger]) -> None:
+    for ledger in ledgers:
+        ledger.update(rescored_from=origin)
+    for ledger in ledgers:
+        rescoring = _Rescoring(session, ledger)
+        ids = list(ledger.evals)
+        step = max(_ATTEMPTS_IN_MEMORY // ledger.experiment.settings.runs, 1)
+        with session.interrupts.calling(rescoring.interrupt):
+            for start in range(0, len(ids), step):
+                if ledger.stop is None:
+                    batch = results.attempts(
+                        origin, ledger.experiment.id, ids[start : start + step]
+                    )
+                    planned = (old for old in batch if old.purpose == "planned")
+                    await asyncio.gather(*map(rescoring.redo, planned))
+        session.bench.notice(
+            f"{ledger.experiment.id}, rescored from {origin}: {rescoring.tally()}. "
+            "The agent was not called: its cost and time are the recorded ones."
+        )
+
+
+class _Rescoring:
+    def __init__(self, session: Session, ledger: Ledger) -> None:
+        self._session = session
+        self._ledger = ledger
+        self._slots = asyncio.Semaphore(ledger.experiment.settings.max_concurrency)
+        self._running: set[Job] = set()
+        self._changes: Counter[str] = Counter()
+
+    def interrupt(self) -> None:
+        self._ledger.stop = INTERRUPTED
+        for job in self._running:
+            job.stop("interrupted")
+
+    async def redo(self, old: AttemptResult) -> None:
+        ledger = self._ledger
+        job = Job(ledger.plan.run_id, ledger.experiment, ledger.evals[old.eval_id], old.attempt)
+        async with self._slots:
+            if ledger.stop:
+                return
+            self._running.add(job)
+            new = await rescore(old, job, self._session.bench)
+            self._running.remove(job)
+        if (new.error or "").startswith(NOT_RESCORED):
+            self._changes["not rescored"] += 1
+        elif new.outcome:
+            self._changes["unchanged" if new.outcome == old.outcome else f"now {new.outcome}"] += 1
+        await ledger.deliver(new)
+
+    def tally(self) -> str:
+        counts = sorted(self._changes.items())
+        return ", ".join(f"{plural(n, 'attempt')} {what}" for what, n in counts) or "no attempt"

@@ -1,0 +1,58 @@
+"""One attempt's new verdict: today's test, run against its recorded turns."""
+
+from typing import Any
+
+from evalyard.authoring.replay import RecordedAgent, Recording
+from evalyard.model.attempt import AttemptResult
+from evalyard.results.sealing import seal
+from evalyard.scoring.turns import was_cut_short
+from evalyard.tasks.job import Job
+from evalyard.tasks.tries import try_once
+from evalyard.tasks.workbench import Workbench
+
+NOT_RESCORED = "Not rescored: "
+
+_OF_THE_RECORDED_ATTEMPT = ("started_at", "duration_s", "phases", "tries", "diff", "spans", "log")
+_OF_ITS_AGENT = ("turns", "tool_calls", "activity", "usage", "cost_usd", "cost_partial", "masked")
+
+
+async def rescore(old: AttemptResult, job: Job, bench: Workbench) -> AttemptResult:
+    """The sealed result. Where the record cannot decide, it is an `infra` error that says why."""
+    if old.outcome is None:
+        return _unchanged(old, job)
+    had_sandbox = job.experiment.settings.sandbox is not None or "sandbox" in old.phases
+    if old.masked:
+        return _not_rescored(old, job, "a credential in its turns was masked")
+    if had_sandbox and job.eval.case.definition.setup:
+        return _not_rescored(old, job, "its setup needs a live sandbox")
+    recording = Recording(old.turns, had_sandbox=had_sandbox, errored=_broke_down(old))
+    job.agent = RecordedAgent.of(old.agent, recording)
+    new, _ = await try_once(job, bench)
+    if recording.gap:
+        return _not_rescored(old, job, recording.gap)
+    if recording.broke_off:
+        return _unchanged(old, job)
+    return new.model_copy(update=_fields(old, *_OF_THE_RECORDED_ATTEMPT))
+
+
+def _broke_down(old: AttemptResult) -> bool:
+    """It ended on an error that no change to the test would have spared it."""
+    if old.error_kind == "agent" and old.turns:  # With every turn whole, it was `expect_ok`.
+        return any(was_cut_short(record.turn) for record in old.turns)
+    return old.error_kind not in (None, "eval") and old.error_phase != "score"
+
+
+def _unchanged(old: AttemptResult, job: Job) -> AttemptResult:
+    moved = {"run_id": job.key.run_id, "cached_from": None, "task_run_id": None}
+    return old.model_copy(update=moved)
+
+
+def _not_rescored(old: AttemptResult, job: Job, why: str) -> AttemptResult:
+    # An `infra` error, so that a comparison takes it for neither a regression nor a gain.
+    error = {"outcome": "errored", "error": f"{NOT_RESCORED}{why}.", "error_kind": "infra"}
+    kept = _fields(old, *_OF_THE_RECORDED_ATTEMPT, *_OF_ITS_AGENT)
+    return seal(job.result(**error).model_copy(update=kept))
+
+
+def _fields(result: AttemptResult, *names: str) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in names}
