@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from evalyard.model.usage import Price, Usage
-from evalyard.scoring.price_list import PriceList
+from evalyard.scoring.price_list import PriceList, at_price
 
 
 class Prices:
@@ -19,7 +19,7 @@ class Prices:
     def cost(self, usage: Usage | None, model: str | None) -> float | None:
         """What was billed, else an estimate, else `None`. `model` is the one that was asked for."""
         if usage is None or usage.cost_usd is not None:
-            return usage and usage.cost_usd
+            return None if usage is None else usage.cost_usd
         requests = usage.per_request or (usage,)
         several_models = len({request.model for request in requests} - {None}) > 1
         total = 0.0
@@ -40,7 +40,7 @@ class Prices:
             return None
         for key in (*names, *map(_wildcard, names)):
             if key in self._pricing:
-                return _at_price(usage, self._pricing[key])
+                return at_price(usage, self._pricing[key])
         for name in names:
             if (cost := self._listed.cost(usage, name)) is not None:
                 return cost
@@ -63,14 +63,3 @@ def _bare(name: str) -> str:
 
 def _wildcard(name: str) -> str:
     return re.split("[/:]", name)[0] + "/*"
-
-
-def _at_price(usage: Usage, price: Price) -> float:
-    buckets = (
-        (usage.input_tokens, price.input_per_mtok),
-        (usage.output_tokens, price.output_per_mtok),
-        (usage.cache_read_tokens, price.cache_read_per_mtok),
-        (usage.cache_write_tokens, price.cache_write_per_mtok),
-    )
-    fallback = price.input_per_mtok
-    return sum((n or 0) * (fallback if rate is None else rate) for n, rate in buckets) / 1e6
