@@ -1,5 +1,6 @@
 """The agent contract."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol, overload
 
@@ -9,6 +10,7 @@ from evalyard.adapters.context import AgentContext
 from evalyard.adapters.tracing.options import Tracing
 from evalyard.model.base import Given
 from evalyard.model.checking import build
+from evalyard.model.errors import UsageError
 from evalyard.model.evidence import Span
 from evalyard.model.settings import AgentKind, Installation
 from evalyard.model.turn import Turn, TurnInput
@@ -78,7 +80,14 @@ def _definer(kind: AgentKind, caller: str) -> _Define:
         if send is None:
             return lambda send: define(send, **fields)
         name = getattr(send, "__name__", type(send).__name__)
-        return build(Agent, caller, {"name": name, **fields, "kind": kind, "send": send})
+        agent = build(Agent, caller, {"name": name, **fields, "kind": kind, "send": send})
+        try:
+            inspect.signature(send).bind("input", "ctx")
+        except TypeError:
+            raise UsageError(
+                f"{caller}: {name} must take two arguments: send(input, ctx)."
+            ) from None
+        return agent
 
     define.__name__ = define.__qualname__ = caller
     return define

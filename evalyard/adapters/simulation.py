@@ -1,7 +1,6 @@
 """`simulated_user`: a model that plays the person talking to the agent."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from evalyard.model.errors import AgentError, AuthoringError
 from evalyard.model.events import Message
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage
+from evalyard.scoring.judge_client import judge_url
 
 STOP = "###STOP###"
 _RETRY_WAITS = (1, 2, 4, 8)
@@ -89,8 +89,7 @@ class SimulatedUser(Given):
         """The judge's key goes only to the judge's endpoint."""
         if self.base_url:
             return Endpoint(self.base_url, self.api_key_env)
-        url = judge.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-        return Endpoint(url, self.api_key_env or judge.api_key_env)
+        return Endpoint(judge_url(judge), self.api_key_env or judge.api_key_env)
 
 
 def simulated_user(

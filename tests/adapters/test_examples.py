@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+from pytest import approx
+
 from evalyard.datasets import load_rows
 from evalyard.testing.loopback import Loopback, Response
 from tests.adapters.shop import ai_sdk_steps, helpdesk
@@ -28,15 +30,15 @@ def test_every_framework_passes_the_same_evals(project, serve):
     assert all(one["cost_usd"] > 0 for one in attempts)
 
 
-def test_tau_bench_replays_every_call_with_its_own_result(project, data):
+def test_tau_bench_gives_every_call_its_result_and_the_published_figures(project, data):
     file = data / "tau-bench/gpt-4o-airline.json.gz"
-    project.copy_example("tau_bench").cli(
-        "run", "replay", code=1, env={"TAU_BENCH_FILE": str(file)}
-    )
-    assert Counter(one["outcome"] for one in project.rows("attempts")) == {
-        "passed": 84,
-        "failed": 116,
-    }
+    project.env = {"TAU_BENCH_FILE": str(file)}
+    project.copy_example("tau_bench").cli("run", code=1)
+
+    def rows(table):
+        return project.rows(table, rest="where experiment = 'replay'")
+
+    assert Counter(one["outcome"] for one in rows("attempts")) == {"passed": 84, "failed": 116}
 
     recorded = Counter(
         (f"airline/{record['task_id']:02}", record["trial"], message["name"], message["content"])
@@ -44,14 +46,22 @@ def test_tau_bench_replays_every_call_with_its_own_result(project, data):
         for message in record["traj"]
         if message["role"] == "tool"
     )
-    calls = project.rows("tool_calls")
+    calls = rows("tool_calls")
     assert (len(calls), {call["status"] for call in calls}) == (1164, {"completed"})
     stored = [
         (one["eval_id"], one["attempt"], one["name"], json.loads(one["output"])) for one in calls
     ]
     assert Counter(stored) == recorded
 
-    held = Counter(
-        one["name"].partition("(")[0] for one in project.rows("assertions") if one["score"]
-    )
+    held = Counter(one["name"] for one in rows("assertions") if one["score"])
     assert (held["called_tool"], held["used_no_tools"]) == (48, 18)
+
+    reports = json.loads(project.cli("report", "--json").stdout)["experiments"]
+    [report] = [one for one in reports if one["experiment"] == "replay"]
+    assert list(report["pass_hat_k"].values()) == approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
+    assert list(report["pass_at_k"].values()) == approx([0.42, 0.5667, 0.66, 0.72], abs=5e-5)
+    assert report["stderr"] == approx(0.05222, abs=5e-6)
+
+    change = json.loads(project.cli("compare", "trials/trial_0", "trials/trial_1", "--json").stdout)
+    assert (change["verdict"], change["p_value"]) == ("no clear change", 1)
+    assert change["difference"] == approx(0.02)
