@@ -15,7 +15,11 @@ CASE = re.compile(rb"case (\d+)")
 
 def completion(number):
     text = f"the answer is {number}" if number % 10 else "I do not know"
-    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+    choice = {
+        "index": 0,
+        "finish_reason": "stop",
+        "message": {"role": "assistant", "content": text},
+    }
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
     reply = {"id": "1", "object": "chat.completion", "created": 1, "model": "mock"}
     body = json.dumps(reply | {"choices": [choice], "usage": usage}).encode()

@@ -74,5 +74,5 @@ class Project:
         """Reads a table's Parquet files with plain DuckDB, as dicts."""
         files = str(self.root / ".evalyard" / "results" / table / "*.parquet")
         with duckdb.connect() as connection:
-            found = connection.execute(f"select {columns} from read_parquet(?) {rest}", [files])
+            found = connection.sql(f"select {columns} from read_parquet(?) {rest}", params=[files])
             return found.to_arrow_table().to_pylist()

@@ -22,7 +22,6 @@ def command(
         `env` starts it if need be, and prints the lines that point `prefect` at it.
     """
     from evalyard.flows.server import control
-    from evalyard.flows.server.spool import spool_files
 
     if action == "stop":
         stopped = control.stop()
@@ -41,7 +40,7 @@ def command(
         print(json.dumps(variables) if as_json else "\n".join(exports))
     else:
         password = str(control.folder() / "password")
-        behind = sum(not control.is_held(path) for path in spool_files())
+        behind = sum(not control.is_held(path) for path in control.spool_files())
         facts = {"url": server.url, "pid": server.pid, "password_file": password}
         text = f"Running at {server.url} (process {server.pid}). The password is in {password}."
         text += "\nIt is still recording the task runs of a finished run." if behind else ""

@@ -1,6 +1,6 @@
 """Keeps a user's own Prefect server from dropping task runs.
 
-Each task run is three events, and the server drops what exceeds 10,000 waiting ones.
+Each task run is two events, and the server drops what exceeds 10,000 waiting ones.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from prefect import get_client
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
 
-from evalyard.flows.connection import best_effort
+from evalyard.flows.answers import best_effort
 from evalyard.flows.orphans import close_task_runs
 from evalyard.runtime.threads import in_thread
 
@@ -37,7 +37,7 @@ class Backlog:
         if self._sent % self._spacing == 0 and not self._gone:
             self._markers.append(task_run_id)
 
-    async def make_room(self) -> None:
+    async def get_ready(self) -> None:
         while len(self._markers) > _MARKERS:
             await self._recorded(self._markers.popleft())
 

@@ -1,29 +1,22 @@
 """Which Prefect server a process talks to, and how its events get there."""
 
-import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from evalyard.flows.server import control
-from evalyard.model.errors import UsageError
 from evalyard.runtime.collector import paused_collector
 from evalyard.runtime.secrets import remember
-
-if TYPE_CHECKING:
-    from prefect.client.orchestration import PrefectClient
-
-T = TypeVar("T")
-CALL_LIMIT = 5.0
 
 
 class Feed(Protocol):
     """Gets task runs to the server without any being dropped."""
 
-    async def make_room(self) -> None:
-        """Waits while the server is too far behind."""
+    async def get_ready(self) -> None:
+        """Waits until the events of this flow run's next task runs can be taken."""
 
     def sent(self, task_run_id: str) -> None: ...
 
@@ -41,6 +34,8 @@ class Feed(Protocol):
 def use_server(*, by_run: bool) -> Iterator[control.Server | None]:
     """Points Prefect at the user's server, or else at Evalyard's own, which is then given."""
     os.environ.setdefault("DO_NOT_TRACK", "1")
+    # httpx imports its own command line if it can, which is more than half of its import.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     with ExitStack() as stack:
         with paused_collector():
             from prefect.settings import get_current_settings, temporary_settings
@@ -93,23 +88,3 @@ def connect(*, sharers: int = 1) -> Iterator[Feed]:
             from evalyard.flows.backlog import Backlog
 
             yield Backlog(sharers)
-
-
-async def check_reachable(client: "PrefectClient") -> None:
-    import httpx
-
-    try:
-        (await client.hello()).raise_for_status()
-    except httpx.HTTPError as error:
-        raise UsageError(
-            f"Prefect at {client.api_url} cannot be used: {error}\n"
-            "Start it, or unset PREFECT_API_URL to use Evalyard's own server."
-        ) from error
-
-
-async def best_effort(call: Awaitable[T]) -> T | None:
-    """A call to Prefect that no result depends on: `None` if it fails or takes long."""
-    try:
-        return await asyncio.wait_for(call, CALL_LIMIT)
-    except Exception:
-        return None

@@ -10,7 +10,8 @@ from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed, State
 from prefect.utilities.urls import url_for
 
-from evalyard.flows.connection import Feed, best_effort
+from evalyard.flows.answers import best_effort
+from evalyard.flows.connection import Feed
 from evalyard.flows.ledger import Ledger
 from evalyard.flows.limits import declare, limits_of
 from evalyard.flows.monitor import emit_ending, monitoring, publish_summary

@@ -12,7 +12,8 @@ from prefect.flow_engine import run_flow_async
 from prefect.states import Pending, State
 
 from evalyard.flows.agenda import Agenda
-from evalyard.flows.connection import Feed, best_effort, check_reachable
+from evalyard.flows.answers import best_effort, check_reachable
+from evalyard.flows.connection import Feed
 from evalyard.flows.experiment import ExperimentFlow
 from evalyard.flows.ledger import Ledger
 from evalyard.flows.orphans import FLOW_NAME, close_flow_runs, owner

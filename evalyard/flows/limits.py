@@ -10,6 +10,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 from uuid import UUID
@@ -21,7 +22,7 @@ from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate as Updat
 from prefect.client.schemas.actions import VariableCreate, VariableUpdate
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 
-from evalyard.flows.connection import best_effort
+from evalyard.flows.answers import best_effort
 from evalyard.project.plan import ExperimentPlan
 
 _LEASE_SECONDS = 60
@@ -134,7 +135,8 @@ class Slots:
             elif waiting > spare and self._held() < self._smallest and now >= self._not_before:
                 await self._take(min(waiting - spare, self._smallest - self._held()))
             else:
-                await best_effort(asyncio.wait_for(self.changed.wait(), _POLL / 2))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.changed.wait(), _POLL / 2)
             self._wake()
         while self._leases and not self._unreachable:
             await self._give_back(self._leases.popleft())

@@ -11,7 +11,7 @@ from prefect import get_client
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.events import emit_event
 
-from evalyard.flows.connection import best_effort
+from evalyard.flows.answers import best_effort
 from evalyard.model.summary import RunSummary
 from evalyard.reporters.markdown import render
 

@@ -71,7 +71,7 @@ class Pool:
         self._changed.set()
 
     async def _start_what_may_start(self) -> None:
-        await self.feed.make_room()
+        await self.feed.get_ready()
         while self.queue and not self.stop:
             running = len(self._running)
             if reason := self._dropped(self.queue[0][0]):

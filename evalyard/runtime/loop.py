@@ -1,11 +1,28 @@
 """The event loop that attempts run on."""
 
 import asyncio
+import selectors
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class _Selector(selectors.DefaultSelector):
+    waited = 0.0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        began = time.monotonic()
+        ready = super().select(timeout)
+        _Selector.waited += 0 if timeout == 0 else time.monotonic() - began
+        return ready
+
+
+def busy_clock() -> float:
+    """Seconds that pass only while the loop has work."""
+    return time.monotonic() - _Selector.waited
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
@@ -14,7 +31,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     `sys.exit` in any task leaves an asyncio loop, and `asyncio.run` waits for ever on a task that
     ignores its cancellation.
     """
-    loop = asyncio.new_event_loop()
+    loop = asyncio.SelectorEventLoop(_Selector())
     task = loop.create_task(main)
     while not task.done():
         # The task that raised it keeps the exception, for whoever awaits that task.

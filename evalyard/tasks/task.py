@@ -1,22 +1,24 @@
 """An attempt as a Prefect task run: its name, its retries and its final state."""
 
 import asyncio
-from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.results import ResultRecord, ResultRecordMetadata
 from prefect.states import Cancelled, Completed, Failed, State
-from prefect.task_engine import AsyncTaskRunEngine
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.reporters.failure import reason
+from evalyard.tasks.engine import Engine, new_task_run
 from evalyard.tasks.failures import RETRY_WAITS, Failure
 from evalyard.tasks.job import Job
 from evalyard.tasks.tries import note_retry, try_once, until_stopped
 from evalyard.tasks.workbench import Workbench
 
 _LONGEST_RETRY_AFTER = 600
+# The result is in the store. With no record, Prefect would work out a file name for each.
+_NO_RESULT = ResultRecord(metadata=ResultRecordMetadata(), result=None)
 
 
 class Keeper(Protocol):
@@ -37,15 +39,14 @@ class _Run:
         self.keeper = keeper
         self.retry_after = 0.0
 
-
-def _name(parameters: dict[str, Any]) -> str:
-    key = parameters["run"].job.key
-    return f"{key.eval_id} #{key.attempt}"
+    async def pause(self, seconds: float) -> None:
+        """Heeds `Retry-After`, and ends as soon as the job is stopped."""
+        waiting = asyncio.sleep(max(seconds, self.retry_after))
+        await until_stopped(self.job, asyncio.ensure_future(waiting))
 
 
 @task(
     name="attempt",
-    task_run_name=_name,
     retries=len(RETRY_WAITS),
     retry_delay_seconds=list(RETRY_WAITS),
     retry_jitter_factor=0.2,
@@ -65,32 +66,12 @@ async def attempt(run: _Run) -> State[Any]:
         name = "EarlyExit" if result.stop_reason == "early_exit" else "Interrupted"
         return Cancelled(name=name, message=reason(result))
     state = Completed if result.outcome in ("passed", "skipped") else Failed
-    return state(name=result.outcome.capitalize(), message=reason(result))
-
-
-class _Engine(AsyncTaskRunEngine[..., State[Any]]):
-    """Prefect's engine, with a wait between tries that heeds `Retry-After` and can be cut short."""
-
-    async def wait_until_ready(self) -> None:
-        details = self.state.state_details
-        if details.scheduled_time is None:
-            return
-        run: _Run = (self.parameters or {})["run"]
-        now = datetime.now(UTC)
-        wait = max((details.scheduled_time - now).total_seconds(), run.retry_after)
-        await until_stopped(run.job, asyncio.ensure_future(asyncio.sleep(wait)))
-        details.scheduled_time = now
-        await super().wait_until_ready()
+    return state(name=result.outcome.capitalize(), message=reason(result), data=_NO_RESULT)
 
 
 async def run_task(job: Job, bench: Workbench, keeper: Keeper) -> None:
     """Runs the job as a task run of the current flow run, on this event loop."""
-    engine = _Engine(task=attempt, parameters={"run": _Run(job, bench, keeper)})
-    async with engine.start():
-        assert engine.task_run is not None
-        job.task_run_id = str(engine.task_run.id)
-        while engine.is_running():
-            await engine.wait_until_ready()
-            async with engine.run_context(), engine.transaction_context() as transaction:
-                await engine.call_task_fn(transaction)
-    await engine.result()  # Raises what Evalyard itself raised in the task, if anything.
+    run = _Run(job, bench, keeper)
+    task_run = await new_task_run(attempt, f"{job.key.eval_id} #{job.key.attempt}")
+    job.task_run_id = str(task_run.id)
+    await Engine(task=attempt, parameters={"run": run}, task_run=task_run, pause=run.pause).run()

@@ -31,6 +31,16 @@ def folder() -> Path:
     return path
 
 
+def spool_folder() -> Path:
+    path = folder() / "events"
+    path.mkdir(exist_ok=True)
+    return path
+
+
+def spool_files() -> list[Path]:
+    return sorted(spool_folder().glob("*.jsonl"))
+
+
 @dataclass(frozen=True)
 class Server:
     pid: int

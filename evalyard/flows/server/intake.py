@@ -6,61 +6,95 @@ import time
 from itertools import islice
 from pathlib import Path
 
+import psutil
 from prefect.server.events.messaging import publish
 from prefect.server.events.schemas.events import Event
 from prefect.server.utilities.messaging.memory import Topic
 from pydantic import ValidationError
 
-from evalyard.flows.server.control import is_held
-from evalyard.flows.server.spool import spool_files
+from evalyard.flows.server.control import is_held, spool_files
 
 _BATCH = 50
 _MOST_WAITING = 100
 # The consumers write what they hold every second. Until then the file is the only copy.
 _SAFE_AFTER = 2.0
+_FAR_BEHIND = 200_000
+_NO_IDLE_CORE = 85
+_REST = 1.0
 
 
 class Intake:
     def __init__(self) -> None:
-        self._offsets: dict[Path, int] = {}
-        self._finished: dict[Path, float] = {}
-        self._last_published = time.monotonic()
+        self._files: dict[Path, _File] = {}
+        self._last_busy = time.monotonic()
 
     @property
     def busy(self) -> bool:
         """Whether some events may not be recorded yet."""
-        return time.monotonic() - self._last_published < 2 * _SAFE_AFTER
+        return time.monotonic() - self._last_busy < 2 * _SAFE_AFTER
 
     async def run(self) -> None:
         while True:
             try:
+                self._files = {p: self._files.get(p) or _File(p) for p in spool_files()}
                 # One batch of each file in turn, so that a small run never waits for a large one.
-                published = [await self._publish_some(path) for path in spool_files()]
+                published = [await self._publish_some(file) for file in self._files.values()]
             except Exception:
                 logging.getLogger(__name__).exception("Could not publish a run's events")
                 published = []
             await asyncio.sleep(0 if any(published) else 0.1)
 
-    async def _publish_some(self, path: Path) -> bool:
-        ended = not is_held(path)
-        offset = self._offsets.setdefault(path, 0)
-        with path.open("rb") as file:
-            file.seek(offset)
-            lines = [line for line in islice(file, _BATCH) if line.endswith(b"\n")]
-        if lines:
+    async def _publish_some(self, file: "_File") -> bool:
+        ended = not is_held(file.path)
+        if not ended and file.gives_way():
+            self._last_busy = time.monotonic()
+            return False
+        if lines := file.take():
             await publish([event.receive() for line in lines if (event := _parse(line))])
-            self._offsets[path] += sum(map(len, lines))
-            self._last_published = time.monotonic()
+            self._last_busy = time.monotonic()
         while _waiting() > (_MOST_WAITING if lines else 0):
             await asyncio.sleep(0.005)
-        if ended and not lines:
-            self._remove_when_safe(path)
+        file.settle(spent=ended and not lines)
         return bool(lines)
 
-    def _remove_when_safe(self, path: Path) -> None:
-        if time.monotonic() - self._finished.setdefault(path, time.monotonic()) > _SAFE_AFTER:
-            path.unlink()
-            del self._offsets[path], self._finished[path]
+
+class _File:
+    """A run's events, with a bookmark from which the next server goes on."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._bookmark = path.with_suffix(".read")
+        known = self._bookmark.exists() and self._bookmark.read_text()
+        self._offset = self._settling = int(known or 0)
+        self._settling_since = time.monotonic()
+        self._rests_until = 0.0
+
+    def take(self) -> list[bytes]:
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            lines = [line for line in islice(file, _BATCH) if line.endswith(b"\n")]
+        self._offset += sum(map(len, lines))
+        return lines
+
+    def gives_way(self) -> bool:
+        """A run that outpaces the server gets the cores first, and is recorded in a trickle."""
+        if time.monotonic() < self._rests_until:
+            return True
+        far_behind = self.path.stat().st_size - self._offset > _FAR_BEHIND
+        if far_behind and psutil.cpu_percent() > _NO_IDLE_CORE:
+            self._rests_until = time.monotonic() + _REST
+        return False
+
+    def settle(self, *, spent: bool) -> None:
+        """Moves the bookmark past what is safely recorded, and removes a file that wholly is."""
+        if time.monotonic() - self._settling_since < _SAFE_AFTER:
+            return
+        if spent and self._settling == self._offset:
+            self.path.unlink()
+            self._bookmark.unlink(missing_ok=True)
+        else:
+            self._bookmark.write_text(str(self._settling))
+            self._settling, self._settling_since = self._offset, time.monotonic()
 
 
 def _parse(line: bytes) -> Event | None:

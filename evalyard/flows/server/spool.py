@@ -8,53 +8,61 @@ is lost even if the server is killed.
 import fcntl
 import os
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from contextlib import suppress
+from typing import Self
+from uuid import UUID
 
-from evalyard.flows.server.control import folder
+from prefect import get_client
+from prefect.context import FlowRunContext
+from prefect.events import Event, RelatedResource
+from prefect.events.related import related_resources_from_run_context
+from prefect.events.worker import EventsWorker, ProcessPoolForwardingEventsClient
+
+from evalyard.flows.answers import best_effort
+from evalyard.flows.server.control import spool_folder
 from evalyard.runtime.threads import in_thread
-
-if TYPE_CHECKING:
-    from prefect.events import Event
-
-
-def spool_folder() -> Path:
-    path = folder() / "events"
-    path.mkdir(exist_ok=True)
-    return path
-
-
-def spool_files() -> list[Path]:
-    return sorted(spool_folder().glob("*.jsonl"))
 
 
 class Spool:
     """The writing end. Its lock tells the server that more may come."""
 
     def __enter__(self) -> Self:
-        from prefect.events.worker import EventsWorker, ProcessPoolForwardingEventsClient
-
         path = spool_folder() / f"{time.time_ns()}-{os.getpid()}.jsonl"
         self._file = path.with_suffix(".new").open("ab", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         path.with_suffix(".new").rename(path)
-        self._worker = EventsWorker
-        self._worker.set_client_override(ProcessPoolForwardingEventsClient, event_queue=self)
+        self._related: dict[UUID | None, list[RelatedResource]] = {}
+        EventsWorker.set_client_override(ProcessPoolForwardingEventsClient, event_queue=self)
+        self._worker = EventsWorker.instance()
+        self._worker.send = self._send  # type: ignore[method-assign, assignment]
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._worker.set_client_override(None)
+        EventsWorker.set_client_override(None)
+        self._worker.drain(1)
         self._file.close()
 
-    def put(self, item: tuple[str, "Event"]) -> None:
+    def _send(self, event: Event) -> None:
+        """Spares a task run's events the trip through two threads that Prefect's worker makes."""
+        related = self._related.get(_flow_run_id())
+        if related is None or not event.event.startswith("prefect.task-run."):
+            EventsWorker.send(self._worker, event)
+        else:
+            event.related.extend(related)
+            self.put(("event", event))
+
+    def put(self, item: tuple[str, Event]) -> None:
         """Takes what Prefect's forwarding client gives to its queue."""
-        self._file.write(item[1].model_dump_json().encode() + b"\n")
+        with suppress(OSError):  # A full disk is the store's to report.
+            self._file.write(item[1].model_dump_json().encode() + b"\n")
 
     async def flush(self) -> None:
-        await in_thread(self._worker.instance().wait_until_empty)
+        await in_thread(EventsWorker.instance().wait_until_empty)
 
-    async def make_room(self) -> None:
-        """A file always has room."""
+    async def get_ready(self) -> None:
+        if (id := _flow_run_id()) not in self._related:
+            finding = related_resources_from_run_context(get_client())
+            self._related[id] = await best_effort(finding) or []
 
     def sent(self, task_run_id: str) -> None:
         """The server keeps its own place in the file."""
@@ -64,3 +72,8 @@ class Spool:
 
     async def catch_up(self) -> None:
         """A later event waits its turn in the file."""
+
+
+def _flow_run_id() -> UUID | None:
+    context = FlowRunContext.get()
+    return context.flow_run.id if context and context.flow_run else None

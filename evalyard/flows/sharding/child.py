@@ -13,7 +13,7 @@ from prefect import flow, get_client
 from prefect.runtime import flow_run as this_run
 from prefect.states import Completed, Crashed, State
 
-from evalyard.flows.connection import best_effort
+from evalyard.flows.answers import best_effort
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.orphans import SHARD_FLOW_NAME
 from evalyard.flows.pool import Pool

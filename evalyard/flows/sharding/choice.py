@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from evalyard.flows.agenda import Agenda
 from evalyard.model.errors import UsageError
 from evalyard.project.plan import ExperimentPlan, Plan
+from evalyard.runtime.loop import busy_clock
 
 if TYPE_CHECKING:
     from multiprocessing.context import ForkServerContext
@@ -72,13 +73,16 @@ def process_context() -> "ForkServerContext":
 async def cpu_bound(pool: "Pool") -> None:
     """Has the pool hand over its queue once this process is what holds the run back."""
     while True:
-        began, used, finished = time.monotonic(), time.process_time(), pool.finished
+        began, finished = time.monotonic(), pool.finished
+        loop_began, cpu_began = busy_clock(), time.process_time()
         await asyncio.sleep(_WINDOW)
         # Starting a wave of slow attempts is busy too, so a whole wave must have ended.
         while pool.finished - finished < pool.concurrency:
             await asyncio.sleep(_WINDOW / 4)
         took = time.monotonic() - began
         left = took / (pool.finished - finished) * len(pool.queue)
-        if time.process_time() - used > _BUSY * took and left > _WORTH_SECONDS:
+        # A plain `def` agent keeps threads busy and leaves the loop idle.
+        busy = max(busy_clock() - loop_began, time.process_time() - cpu_began)
+        if busy > _BUSY * took and left > _WORTH_SECONDS:
             pool.hand_over()
             return

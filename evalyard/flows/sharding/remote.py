@@ -14,7 +14,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run as this_run
 from prefect.states import Cancelling, Crashed, State
 
-from evalyard.flows.connection import best_effort
+from evalyard.flows.answers import best_effort
 from evalyard.flows.orphans import SHARD_FLOW_NAME
 from evalyard.flows.session import Session
 from evalyard.flows.sharding.child import shard_flow
@@ -70,7 +70,7 @@ async def launch(deployment: ShardDeployment, session: Session, order: ShardOrde
     try:
         child = await arun_deployment(
             deployment.id,
-            {"order": given.model_dump(mode="json"), "parent": this_run.id},
+            parameters={"order": given.model_dump(mode="json"), "parent": this_run.id},
             flow_run_name=f"{order.request.selector} shard {order.name}",
             timeout=0,
         )

@@ -6,7 +6,8 @@ from functools import partial
 
 from prefect.context import AsyncClientContext
 
-from evalyard.flows.connection import Feed, best_effort, connect
+from evalyard.flows.answers import best_effort
+from evalyard.flows.connection import Feed, connect
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.ledger import write
 from evalyard.flows.limits import declare, limits_of

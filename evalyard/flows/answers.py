@@ -1,0 +1,58 @@
+"""Calls to Prefect's server that give up when it has gone, but not when it is merely slow."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from evalyard.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from prefect.client.orchestration import PrefectClient
+
+T = TypeVar("T")
+_LOOK_AFTER = 1.0
+_LONGEST = 30.0
+
+
+async def check_reachable(client: "PrefectClient") -> None:
+    import httpx
+
+    try:
+        (await client.hello()).raise_for_status()
+    except httpx.HTTPError as error:
+        raise UsageError(
+            f"Prefect at {client.api_url} cannot be used: {error}\n"
+            "Start it, or unset PREFECT_API_URL to use Evalyard's own server."
+        ) from error
+
+
+async def best_effort(call: Awaitable[T]) -> T | None:
+    """A call that no result depends on: `None` if it fails.
+
+    By itself, Prefect's client would go on calling a dead server for minutes.
+    """
+    calling = asyncio.ensure_future(call)
+    try:
+        with suppress(Exception):
+            async with asyncio.timeout(_LONGEST):
+                while (await asyncio.wait([calling], timeout=_LOOK_AFTER))[1]:
+                    if await _refuses_connections():
+                        return None
+            return calling.result()
+        return None
+    finally:
+        calling.cancel()
+
+
+async def _refuses_connections() -> bool:
+    import httpx
+    from prefect.settings import get_current_settings
+
+    # Nothing but the connection matters, so no credential is sent and no certificate needed.
+    async with httpx.AsyncClient(verify=False, timeout=httpx.Timeout(0.1, connect=4)) as client:
+        try:
+            await client.get(f"{get_current_settings().api.url}/health")
+        except httpx.HTTPError as error:
+            return isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+    return False

@@ -1,0 +1,65 @@
+"""Shared limits and budgets."""
+
+import time
+import uuid
+
+import pytest
+
+from tests.running.kit import echo_evals, http_project, last_run, outcomes
+from tests.support import Project
+
+PAID = """
+    import asyncio
+    from evalyard import Turn, Usage, define_agent, define_experiment
+    from evalyard.adapters import Message
+
+    @define_agent
+    async def agent(input, ctx):
+        await asyncio.sleep(0.1)
+        return Turn(events=[Message(role="assistant", text=input.text)], usage={usage})
+
+    experiment = define_experiment(agent=agent, max_concurrency=50, budget=1.0)
+"""
+
+
+def test_two_runs_share_a_limit_and_both_make_progress(tmp_path, service, prefect):
+    name = f"api-{uuid.uuid4().hex}"
+    service.behave = lambda text, headers: time.sleep(0.5)
+    projects = [Project(tmp_path / side) for side in "ab"]
+    for project in projects:
+        http_project(project, service.url, 80, f"limits={{{name!r}: 5}}")
+    for process in [project.start("run") for project in projects]:
+        output = process.communicate()
+        assert process.returncode == 0, output
+    assert service.most_busy == 5
+    span = "min(epoch(started_at)) as first, max(epoch(started_at)) as last"
+    a, b = (project.rows("attempts", span)[0] for project in projects)
+    assert a["first"] < b["last"] and b["first"] < a["last"]
+    limit = f"/v2/concurrency_limits/{name}"
+    assert prefect.api.get(limit).json()["active_slots"] == 0
+
+    prefect.api.patch(limit, json={"limit": 2}).raise_for_status()
+    for number, expected in [(5, 2), (3, 3)]:
+        service.most_busy = 0
+        http_project(projects[0], service.url, 6, f"limits={{{name!r}: {number}}}").cli("run")
+        assert service.most_busy == expected
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_budget_is_overshot_by_one_attempt_at_most(project, processes):
+    experiment = PAID.format(usage="Usage(cost_usd=0.1)")
+    project.write({"experiments/e.py": experiment, "evals/echo_eval.py": echo_evals(60)})
+    project.cli("run", "--processes", processes, code=1)
+    assert 0.999 <= project.rows("attempts", "sum(cost_usd) as spent")[0]["spent"] <= 1.201
+    assert last_run(project)["status"] == "budget"
+    assert set(outcomes(project).values()) == {"passed", "budget"}
+    if processes == 1:
+        project.cli("run", "--resume", "--budget", 100)
+        assert list(outcomes(project).values()) == ["passed"] * 60
+
+
+def test_a_budget_with_unknown_cost_halts(project):
+    experiment = PAID.format(usage="None")
+    project.write({"experiments/e.py": experiment, "evals/echo_eval.py": echo_evals(60)})
+    assert "pricing=" in project.cli("run", code=1).stdout
+    assert list(outcomes(project).values()).count("passed") == 1

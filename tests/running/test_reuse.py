@@ -1,0 +1,106 @@
+"""The cache, `--dry`, `--failed` and `--watch`."""
+
+import json
+import signal
+
+from tests.running.kit import read_until
+
+FILES = {
+    "experiments/e.py": """
+        from evalyard import define_experiment, define_sandbox_agent
+        from evalyard.sandboxes import local_sandbox
+
+        @define_sandbox_agent(revision="1")
+        async def agent(input, ctx):
+            print("asked", ctx.eval_id, flush=True)
+            return input.text
+
+        experiment = define_experiment(agent=agent, sandbox=local_sandbox(isolated=False))
+    """,
+    "words.py": "WORD = 'one'",
+    "data/rows.jsonl": '{"id": "a", "text": "x"}\n{"id": "b", "text": "y"}\n',
+    "evals/fixture/notes.txt": "notes",
+    "evals/module_eval.py": """
+        from evalyard import define_eval
+        from words import WORD
+
+        @define_eval
+        async def test(t):
+            await t.send(WORD)
+            assert t.reply != "broken"
+    """,
+    "evals/rows_eval.py": """
+        from evalyard import define_eval
+        from evalyard.datasets import load_rows
+
+        @define_eval(rows=load_rows("data/rows.jsonl"), key="id")
+        async def test(t, row):
+            await t.send(row["text"])
+            assert t.reply
+    """,
+    "evals/upload_eval.py": """
+        from evalyard import define_eval
+
+        @define_eval
+        async def test(t):
+            await t.sandbox.upload_directory("fixture")
+            await t.send("hello")
+            assert t.reply
+    """,
+}
+EDITS = [
+    ({"words.py": "WORD = 'two'"}, "module"),
+    ({"data/rows.jsonl": '{"id": "a", "text": "x"}\n{"id": "b", "text": "z"}\n'}, "rows/b"),
+    ({"evals/fixture/notes.txt": "other"}, "upload"),
+]
+ALL = ["module", "rows/a", "rows/b", "upload"]
+
+
+def would_run(project, *flags):
+    (experiment,) = json.loads(project.cli("run", "--dry", "--json", *flags).stdout)["experiments"]
+    return [each["eval_id"] for each in experiment["evals"] if each["action"] == "run"]
+
+
+def asked(lines):
+    return sorted(line.split()[1] for line in lines if line.startswith("asked"))
+
+
+def test_an_edit_reruns_what_depends_on_it_and_nothing_else(project):
+    project.write(FILES).cli("run")
+    cached = project.cli("run", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert asked(cached.stdout.splitlines()) == []
+    assert "prefect" not in cached.stderr
+    assert len(project.rows("attempts", rest="where cached_from is not null")) == 4
+    for edit, affected in [*EDITS, ({"evals/fixture/more.txt": ""}, "upload")]:
+        assert would_run(project.write(edit)) == [affected]
+        project.write(FILES)
+    (project.root / "evals/fixture/more.txt").unlink()
+    assert would_run(project) == []
+    assert would_run(project, "--force") == would_run(project, "--strict") == ALL
+
+    failing = project.write({"words.py": "WORD = 'broken'"}).cli("run", code=1)
+    assert asked(failing.stdout.splitlines()) == ["module"]
+    assert would_run(project) == would_run(project, "--failed", "--force") == ["module"]
+
+
+def test_an_agent_with_no_revision_is_never_reused(project):
+    experiment = FILES["experiments/e.py"].replace('(revision="1")', "")
+    project.write(FILES | {"experiments/e.py": experiment}).cli("run")
+    assert would_run(project) == ALL
+    assert "states no revision" in project.cli("run", "--dry").stdout
+
+
+def test_watch_reruns_what_a_save_affects_and_survives_a_broken_file(project):
+    with project.write(FILES).start("run", "--watch") as process:
+        try:
+            assert asked(read_until(process, "Watching")) == ALL
+            for edit, affected in EDITS:
+                project.write(edit)
+                assert asked(read_until(process, "Watching")) == [affected]
+            project.write({"words.py": "WORD = ("})
+            assert "evals/module_eval.py could not be imported" in process.stderr.readline()
+            project.write({"words.py": "WORD = 'broken'"})
+            assert "FAILED module" in "".join(read_until(process, "Watching"))
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
