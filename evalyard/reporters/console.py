@@ -70,7 +70,8 @@ class Console:
 
     def on_eval_complete(self, result: AttemptResult) -> None:
         with self._lock:
-            if result.outcome in ("failed", "errored"):
+            rerun = result.purpose == "confirm" and result.outcome == "failed"
+            if result.outcome in ("failed", "errored") and not rerun:
                 self._report_failure(result)
             elif result.outcome and not self._quiet and self._progress.total <= PASSES_LISTED:
                 self._write(self._line(result, _remark(result)), result.outcome)
@@ -117,8 +118,8 @@ class Console:
 
 
 def _remark(result: AttemptResult) -> str:
-    """What there is to say about an attempt that passed or was skipped."""
-    if result.outcome == "skipped":
+    """What there is to say about an attempt that passed, was skipped, or failed once more."""
+    if result.outcome != "passed":
         return failure.reason(result)
     low = [one.name for one in result.assertions if one.status == "failed"]
     remarks = {

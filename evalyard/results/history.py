@@ -29,7 +29,11 @@ def newest_verdicts(results: Results, experiment: str) -> dict[str, Newest]:
     runs = {run.run_id: run for run in results.runs(experiment) if not run.rescored_from}
     finished = f"experiment = {literal(experiment)} and purpose = 'planned' and outcome is not null"
     query = f"select eval_id, max(run_id) from attempts where {finished} group by all"
-    newest_run = dict(results.only(*runs).execute(query).fetchall())
+    # Unless a run was cut short, the last to list an eval is the answer, and few files are opened.
+    listed = {name: run_id for run_id, run in runs.items() for name in run.eval_ids}
+    newest_run = dict(results.only(*set(listed.values())).execute(query).fetchall())
+    if newest_run != listed:
+        newest_run = dict(results.only(*runs).execute(query).fetchall())
     tallies = tally_runs(results, [runs[run_id] for run_id in set(newest_run.values())])
     regressed = {run_id: set((runs[run_id].findings or Findings()).regressed) for run_id in tallies}
     query = f"""

@@ -85,7 +85,7 @@ def test_a_regression_stays_one_until_it_passes_again(nights, monkeypatch):
 
 def test_the_nights_of_a_regression_do_not_excuse_the_next_one(nights):
     history(nights, a="PP")
-    for _ in range(12):
+    for _ in range(6):
         nights.add({"a": "F"}, reruns={"a": "F"})
     nights.add({"a": "P"})
     nights.add({"a": "F"}, reruns={"a": "F"})

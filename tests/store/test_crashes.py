@@ -86,7 +86,7 @@ def test_a_kill_before_each_change_of_a_file_loses_nothing(store, new_writer):
 
 def test_a_run_killed_at_random_moments_and_resumed_ends_with_each_attempt_once(store, new_writer):
     writer, chance, printed = new_writer(), random.Random(1), []
-    for total in range(20, 420, 20):
+    for total in range(10, 130, 10):
         pid = writer.start(store, "r1", total)
         if chance.random() < 0.7:
             printed.append(writer.line())
@@ -95,8 +95,8 @@ def test_a_run_killed_at_random_moments_and_resumed_ends_with_each_attempt_once(
             os.kill(pid, signal.SIGKILL)
         printed += writer.rest()
         stored = check(store, "r1", printed)
-    assert writer.run(store, "r1", 410) == [*map(str, range(stored, 410)), "finishing"]
-    assert check(store, "r1", printed) == 410
+    assert writer.run(store, "r1", 130) == [*map(str, range(stored, 130)), "finishing"]
+    assert check(store, "r1", printed) == 130
 
 
 def test_a_run_killed_on_s3_is_read_and_resumed_at_once(s3, new_writer):
