@@ -97,6 +97,8 @@ def script_call(tool, argument):
 def shell(request, command):
     if "exec" in request.tools:
         return script_call("exec_command", {"cmd": command})
+    if "exec_command" in request.tools:
+        return ToolUse("exec_command", {"cmd": command})
     name = next(name for name in ("Bash", "bash", "run_shell_command") if name in request.tools)
     return ToolUse(name, {"command": command})
 

@@ -10,7 +10,7 @@ PROJECT = {
 
         JOBS = {
             "passes": "touch wanted",
-            "wrong": "touch other; echo MISREAD $DUMMY_KEY",
+            "wrong": "touch other; echo MISREAD '{{#<b>}}' $DUMMY_KEY",
             "stranded": "echo NO-COMPILER",
             "unlabelled": "echo PUZZLING",
         }
@@ -59,5 +59,7 @@ def test_each_failed_attempt_gets_a_label_that_changes_no_outcome(project):
     assert rows["wrong"]["judge_cost_usd"] > 0
     assert not any("touch wanted" in request.text for request in model.requests)
     [asked] = [request.text for request in model.requests if "MISREAD" in request.text]
-    assert all(part in asked for part in ("added other", 'file_changed("wanted")', "[masked]"))
+    assert all(
+        part in asked for part in ("{{#<b>}}", "added other", 'file_changed("wanted")', "[masked]")
+    )
     assert KEY not in asked

@@ -75,6 +75,7 @@ def test_two_runs_download_the_program_once_into_an_image_without_the_key(
 ):
     # PATH is kept in the image, which makes it both new and recognisable.
     mark, asked = uuid.uuid4().hex, []
+    env = {"PATH": f"/usr/bin:/{mark}"}
     with ScriptedModel(["Ahoy."]) as model:
         request = {"model": "claude-sonnet-4-5", "messages": [], "stream": True}
         answer = httpx.post(f"{model.url}/v1/messages", json=request).text
@@ -85,7 +86,7 @@ def test_two_runs_download_the_program_once_into_an_image_without_the_key(
 
         experiment = define_experiment(
             agent=claude_code_agent(base_url="http://127.0.0.1:8099", api_key_env="DUMMY_KEY"),
-            sandbox=docker_sandbox({docker_image!r}, network=False, env={{"PATH": "/usr/bin:/{mark}"}}),
+            sandbox=docker_sandbox({docker_image!r}, network=False, env={env!r}),
         )
     """
     project.write(FILES | {"experiments/claude.py": experiment, "evals/model/answer": answer})

@@ -10,12 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalyard import define_sandbox_agent
+from evalyard import define_agent, define_sandbox_agent
 from evalyard.adapters import Tracing
 from evalyard.adapters.tracing.otlp import parse_export
 from evalyard.adapters.tracing.receiver import MAX_BODY
 from evalyard.adapters.tracing.traces import Traces
 from evalyard.model.attempt import AttemptKey
+from evalyard.model.errors import UsageError
+from evalyard.model.settings import TelemetrySettings
 
 KEY = AttemptKey("run", "experiment", "eval", 0)
 JSON = {"content-type": "application/json"}
@@ -162,3 +164,20 @@ async def test_a_sandbox_that_cannot_reach_this_host_is_not_traced_and_says_so_o
 
     [notice] = notices
     assert "mine is not traced" in notice
+
+
+async def test_with_telemetry_in_the_config_any_remote_agent_exports_to_the_plain_path():
+    async with Traces(TelemetrySettings(), print) as traces, httpx.AsyncClient() as client:
+        trace = await traces.open(define_agent(lambda input, ctx: ""), None, KEY)
+        trace.telemetry.begin_turn(3)
+        _, trace_id, _, _ = trace.telemetry.headers["traceparent"].split("-")
+        url = f"http://127.0.0.1:{httpx.URL(trace.telemetry.endpoint).port}/v1/traces"
+        await client.post(url, json=export(span(1) | {"traceId": trace_id}), timeout=60)
+
+    assert [(it.name, it.turn) for it in await trace.collect([])] == [("1", 3)]
+
+
+@pytest.mark.parametrize("options", [{"protocol": "grpc"}, {"scope": "runs"}, {"env": {"A": "b"}}])
+def test_a_bad_option_is_refused_by_name(options):
+    with pytest.raises(UsageError, match=f"Tracing: {next(iter(options))}"):
+        Tracing(**options)

@@ -80,9 +80,12 @@ PROJECT = {
 
         together = asyncio.Barrier(20)
 
-        @define_agent(tracing=Tracing())
+        def configure(sandbox, ctx):
+            ctx.session.state["url"] = ctx.telemetry.env["URL"]
+
+        @define_agent(tracing=Tracing(env=lambda url: {"URL": url}, configure=configure))
         async def agent(input, ctx):
-            tracer = traced.tracer(ctx.telemetry.endpoint, SimpleSpanProcessor)
+            tracer = traced.tracer(ctx.session.state["url"], SimpleSpanProcessor)
             return await traced.work(tracer, ctx, input.text, {}, together)
 
         experiment = define_experiment(agent=agent, max_concurrency=20)

@@ -128,7 +128,7 @@ class Session:
             allowing = [it for it in request["options"] if it["kind"].startswith("allow")]
             once_first = max(allowing, key=lambda option: option["kind"] == "allow_once")
             return {"outcome": "selected", "optionId": once_first["optionId"]}
-        answer = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self._asking[request["toolCall"]["toolCallId"]] = request, answer
         self._woken.set()
         return await answer

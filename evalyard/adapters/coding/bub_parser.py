@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines
+from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines, status_of
 from evalyard.adapters.converters.reading import arguments, get
 from evalyard.adapters.converters.turns import said
 from evalyard.adapters.converters.usage import chat_usage, combined
@@ -103,7 +103,7 @@ class _Run:
             yield from self._call(f"{name}-{len(self.events)}", name, line["input"])
             call = self._open[-1]
         self._open.remove(call)
-        output, status = line["output"], "failed" if error else "completed"
+        output, status = line["output"], status_of(failed=error)
         if error:
             code = _EXIT_CODE.search(str(error))
             output = error | {"exit_code": int(code[1])} if code else error

@@ -130,8 +130,9 @@ async def _new_rollout_lines(ctx: AgentContext, thread: str) -> dict[str, list[s
 def _map_spans(spans: list[Span]) -> list[Span]:
     """A tool's span has the tool's own name."""
     tools = {it.name for it in spans if it.attributes.get("codex.tool.phase") == "dispatch"}
-    kinds: dict[str, SpanKind] = {"session_task.turn": "turn", "codex.sampling": "model"}
-    return kinds_by_name(dict.fromkeys(tools, "tool") | kinds)(spans)
+    kinds: dict[str, SpanKind] = dict.fromkeys(tools, "tool")
+    kinds |= {"session_task.turn": "turn", "codex.sampling": "model"}
+    return kinds_by_name(kinds)(spans)
 
 
 CODEX = Program(

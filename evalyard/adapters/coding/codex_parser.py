@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from evalyard.adapters.coding.codex_items import item_events, skill_load
-from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines
+from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines, status_of
 from evalyard.adapters.converters.reading import arguments, text_of
 from evalyard.adapters.converters.usage import combined, inclusive_usage
 from evalyard.adapters.errors import error_for_status
@@ -147,7 +147,7 @@ class _Thread:
         if not self.is_root and payload.get("turn_id") != payload.get("root_turn_id"):
             done = payload["type"] == "task_complete" and not payload.get("error")
             output = payload.get("error") or payload.get("last_agent_message")
-            status = "completed" if done else "failed"
+            status = status_of(failed=not done)
             self.events.append(
                 (time, SubagentCompleted(call_id=self.id, output=output, status=status))
             )
@@ -169,7 +169,7 @@ class _Thread:
         self.events.append((time, ActionCalled(call_id=call_id, name=name, tool=tool, input=input)))
         if output is not None and "Process running with session ID" not in output:
             failed = _WITH_ITEM.match(name) or output.startswith(("Script failed", "unsupported"))
-            status = "failed" if failed else "completed"
+            status = status_of(failed=failed)
             self.events.append((ended, ActionResult(call_id=call_id, output=output, status=status)))
 
 

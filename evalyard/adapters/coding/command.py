@@ -9,7 +9,7 @@ from pydantic import Field, InstanceOf, field_validator
 from evalyard.adapters.agent import Agent, Hook, Send
 from evalyard.adapters.coding.program import ending, prompt_with_files, run_program
 from evalyard.adapters.coding.settings import digest, require_keys
-from evalyard.adapters.coding.transcript import ProgramOutput, Reading
+from evalyard.adapters.coding.transcript import ProgramOutput, Reading, status_of
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.turns import said
 from evalyard.adapters.tracing.options import Tracing
@@ -111,6 +111,6 @@ def _parse(output: ProgramOutput) -> Reading:
     if output.exit_code:
         problem = f"The program exited with code {output.exit_code}. {ending(output.stderr)}"
         events.append(ErrorEvent(message=problem))
-    status = "completed" if output.exit_code == 0 else "failed"
+    status = status_of(failed=output.exit_code != 0)
     turn = Turn(status=status, events=tuple(events), events_complete=False)
     return Reading(turn, finished=output.exit_code not in _NOT_STARTED)

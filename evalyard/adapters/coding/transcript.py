@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from evalyard.model.errors import AgentError
 from evalyard.model.turn import Turn
@@ -32,6 +32,10 @@ class Reading:
     finished: bool = True
     error: AgentError | None = None
     session_id: str | None = None
+
+
+def status_of(*, failed: object) -> Literal["completed", "failed"]:
+    return "failed" if failed else "completed"
 
 
 def read_json_lines(lines: Iterable[str], read: Callable[[Json], object]) -> bool:

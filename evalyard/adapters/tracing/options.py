@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from evalyard.model.errors import UsageError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tracing:
@@ -13,3 +15,11 @@ class Tracing:
     scope: Literal["attempt", "run"] = "attempt"
     env: Callable[[str], Mapping[str, str]] | None = None
     configure: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.protocol not in ("http/json", "http/protobuf"):
+            raise UsageError("Tracing: protocol is 'http/json' or 'http/protobuf'.")
+        if self.scope not in ("attempt", "run"):
+            raise UsageError("Tracing: scope is 'attempt' or 'run'.")
+        if not all(hook is None or callable(hook) for hook in (self.env, self.configure)):
+            raise UsageError("Tracing: env and configure are functions, as in env=lambda url: {}.")

@@ -76,7 +76,7 @@ def trimmed(spans: Sequence[Span], limit: int) -> list[Span]:
 
 def _rehung(span: Span, gone: Mapping[str, str | None]) -> Span:
     parent, passed = span.parent_span_id, set()
-    while parent in gone and parent not in passed:
+    while parent and parent in gone and parent not in passed:
         passed.add(parent)
         parent = gone[parent]
     return span.model_copy(update={"parent_span_id": parent}) if passed else span
