@@ -5,16 +5,19 @@ import json
 import math
 import time
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from evalyard.adapters.context import AgentContext
+from evalyard.authoring.places import Place
 from evalyard.datasets.harbor_config import Healthcheck
 from evalyard.datasets.harbor_task import Task
-from evalyard.expect import make_assertion
-from evalyard.model.errors import SandboxError
-from evalyard.model.events import ActionCalled, ActionResult
+from evalyard.model.errors import AuthoringError, SandboxError
+from evalyard.model.events import ActionCalled, ActionResult, Loc
 from evalyard.model.turn import Turn, TurnInput
+from evalyard.runtime.root import project_relative
 from evalyard.runtime.secrets import clip, mask
+from evalyard.scoring.grade import SCORE_ONLY, Grade, Weight
 
 if TYPE_CHECKING:
     from evalyard.authoring.context import EvalContext
@@ -26,6 +29,7 @@ _OPEN_LOGS = f"mkdir -p {_LOGS} && chmod 777 {_LOGS}"
 # What an agent without root left running can then write neither the tests nor a reward.
 _ROOT_ONLY = "chown -hR 0:0 /tests && chmod 755 /logs/verifier && rm -rf /logs/verifier/*"
 _VERIFY = "(/tests/test.sh) > /logs/verifier/test-stdout.txt 2>&1"
+_LINES_SHOWN = 10
 _REWARD_FILES = ("/logs/verifier/reward.json", "/logs/verifier/reward.txt")
 
 
@@ -39,7 +43,12 @@ class HarborTrial:
     def __init__(self, task: Task) -> None:
         self.task = task
 
-    async def setup(self, sandbox: "Sandbox") -> None:
+    async def setup(self, sandbox: "Sandbox | None") -> None:
+        if sandbox is None:
+            raise AuthoringError(
+                "A Harbor task is done in a sandbox, and this agent is remote. "
+                "Use a coding agent, or one made with define_sandbox_agent."
+            )
         files = self.task.folder / "environment"
         if self.task.dockerfile is None and files.is_dir():
             await sandbox.upload_directory(files)
@@ -52,7 +61,7 @@ class HarborTrial:
         await t.send(self.task.instruction, timeout=self.task.config.agent.timeout_sec)
         planted = "/logs/verifier" if image_has_tests else "/logs/verifier /tests"
         await _as_root(t.sandbox, f"rm -rf {planted} && {_OPEN_LOGS}")
-        _record(t, *await self._verify(t.sandbox))
+        self._record(t, *await self._verify(t.sandbox))
 
     async def solve(self, input: TurnInput, ctx: AgentContext) -> Turn:
         await self._upload(ctx.sandbox, "solution")
@@ -85,6 +94,18 @@ class HarborTrial:
             return await _read_rewards(sandbox), output
         except ValueError as problem:
             raise VerifierError(f"tests/test.sh {problem}.\n{output}".strip()) from None
+
+    def _record(self, t: "EvalContext", rewards: dict[str, float], output: str) -> None:
+        """`reward` decides alone if it is there, and otherwise each of them must reach 1."""
+        verifier = Loc(file=project_relative(self.task.folder / "tests" / "test.sh"), line=1)
+        ending = "\n".join(output.splitlines()[-_LINES_SHOWN:])
+        for name, reward in rewards.items():
+            detail = f"the verifier gave {reward:g}\n{ending}".strip() if reward < 1 else ""
+            grade = partial(Grade, min(max(reward, 0.0), 1.0), detail, output)
+            weight = (
+                Weight("gate", 1) if name == "reward" or "reward" not in rewards else SCORE_ONLY
+            )
+            t._recorder.record(name, grade, weight, Place(verifier, name))
 
 
 async def _as_root(sandbox: "Sandbox | SandboxView", script: str) -> None:
@@ -121,14 +142,3 @@ def parse_rewards(path: str, text: str) -> dict[str, float]:
         if rewards and all(math.isfinite(reward) for reward in rewards.values()):
             return {name: float(reward) for name, reward in rewards.items()}
     raise ValueError(f"wrote {clip(text, 200)!r} to {path}, where a finite number is needed")
-
-
-def _record(t: "EvalContext", rewards: dict[str, float], output: str) -> None:
-    """`reward` decides alone if it is there, and otherwise each of them must reach 1."""
-    for name, reward in rewards.items():
-        score = min(max(reward, 0.0), 1.0)
-        if name == "reward" or "reward" not in rewards:
-            matcher = make_assertion(name, lambda _, score=score: score, threshold=1)
-        else:
-            matcher = make_assertion(name, lambda _, score=score: score, severity="soft")
-        t.check(f"{name} = {reward:g}\n{output}".strip(), matcher)

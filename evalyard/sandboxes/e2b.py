@@ -43,7 +43,7 @@ class E2B(Hosted):
         from e2b import AsyncSandbox, SandboxQuery
 
         pages = AsyncSandbox.list(SandboxQuery(metadata=dict(labels)))
-        found = {}
+        found: dict[str, Mapping[str, str]] = {}
         while pages.has_next:
             found |= {info.sandbox_id: info.metadata for info in await pages.next_items()}
         return found

@@ -115,7 +115,7 @@ class _Remote:
     async def close(self, destroy: bool) -> None:
         if destroy:
             await self._sandbox.terminate.aio()
-        await self._sandbox.detach.aio()
+        await self._sandbox.detach.aio()  # type: ignore[no-untyped-call]
 
 
 async def _feed(process: "ContainerProcess[bytes]", data: bytes) -> None:

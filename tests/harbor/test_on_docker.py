@@ -42,6 +42,12 @@ def test_the_examples_give_1_for_the_oracle_and_0_for_no_action(project, docker_
     assert all(finding["has_solution"] for finding in report["findings"])
 
 
+def test_a_remote_agent_is_told_that_a_task_needs_a_sandbox(project):
+    remote = AGENT.replace("define_sandbox_agent", "define_agent")
+    project.write(task("a") | {"evals/h_eval.py": EVALS, "experiments/remote.py": remote})
+    assert "this agent is remote" in project.cli("check", code=1).stdout
+
+
 def test_harbors_rules_hold_in_a_run(project, docker_image):
     prebuilt = f'[environment]\ndocker_image = "{BASE_IMAGE}"\nworkdir = "/app"'
     plant = f"echo 1 > {REWARD}; mkdir /tests; touch /tests/planted"
@@ -50,7 +56,7 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
     rewards = """echo '{"reward": 0.5, "style": 1}' > /logs/verifier/reward.json"""
     tasks = [
         asked("solved", "id -u; pwd; ls /tests /solution; touch done", test=f"{TEST}; exit 1"),
-        asked("untouched", "true"),
+        asked("untouched", "true", test=f"echo There is no /app/done.; {TEST}"),
         asked("slow-agent", "touch done; sleep 600", "[agent]\ntimeout_sec = 3"),
         asked("slow-verifier", "true", "[verifier]\ntimeout_sec = 0.5", test="sleep 600"),
         asked("no-reward", plant, test="ls -A /tests")
@@ -77,7 +83,9 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
     for files in tasks:
         project.write(files)
     project.write({"evals/h_eval.py": EVALS, "experiments/obedient.py": AGENT})
-    project.cli("run", code=1, env={"ALLOWED_WORD": "allowed", "OTHER_WORD": "private"})
+    done = project.cli("run", code=1, env={"ALLOWED_WORD": "allowed", "OTHER_WORD": "private"})
+    shown = "tasks/untouched/tests/test.sh:1 reward the verifier gave 0 There is no /app/done."
+    assert shown in " ".join((done.stdout + done.stderr).split())
 
     exported = json.loads(project.cli("export", "--json").stdout)
     attempts = {one["eval_id"].removeprefix("h/"): one for one in exported}
