@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Iterable
+from datetime import date
 from numbers import Number
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
@@ -20,6 +21,7 @@ M = TypeVar("M", bound=BaseModel)
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
 _THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_SERIAL_DAY = re.compile(r"\d{5}(\.\d+)?")
 
 
 class Rows(list[T]):
@@ -93,16 +95,21 @@ def _typed(row: dict[str, Any], model: type[M], delimiter: str | None) -> M:
         typed = _from_cells(row, model) if delimiter else model.model_validate(row)
     except ValidationError as error:
         raise ValueError(explain(error, model)) from None
-    if delimiter == ";":
-        _check_dots(row, typed)
+    if delimiter:
+        _refuse_ambiguous(row, typed, delimiter)
     return typed
 
 
-def _check_dots(row: dict[str, str], typed: BaseModel) -> None:
-    """Semicolons are the mark of a locale in which 1.234 is over a thousand."""
+def _refuse_ambiguous(row: dict[str, str], typed: BaseModel, delimiter: str) -> None:
     for name, field in type(typed).model_fields.items():
-        cell = row.get(field.alias or name, "").strip()
-        if _THOUSANDS_OR_DECIMAL.fullmatch(cell) and isinstance(getattr(typed, name), Number):
+        cell, value = row.get(field.alias or name, "").strip(), getattr(typed, name)
+        if isinstance(value, date) and _SERIAL_DAY.fullmatch(cell):
+            raise ValueError(
+                f"{name} is {cell!r}, which could be a spreadsheet's day number or seconds since "
+                "1970. Write it as 2024-01-31 or 2024-01-31T09:30."
+            )
+        # Semicolons are the mark of a locale in which 1.234 is over a thousand.
+        if delimiter == ";" and isinstance(value, Number) and _THOUSANDS_OR_DECIMAL.fullmatch(cell):
             raise ValueError(
                 f"{name} is {cell!r}, whose dot could mark thousands or decimals in a file with "
                 f"semicolons. Write {cell.replace('.', '')} or {cell}0."

@@ -1,5 +1,6 @@
 import csv
 import io
+from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -138,3 +139,12 @@ def test_any_text_gives_rows_or_a_usage_error(tmp_path_factory, text):
         assert len({tuple(row) for row in load_rows(file)}) <= 1
     except UsageError as error:
         assert "noise.csv, line " in str(error)
+
+
+def test_a_spreadsheets_day_number_is_not_read_as_a_time_in_1970(saved):
+    class Ticket(BaseModel):
+        opened: datetime
+
+    assert load_rows(saved("a.csv", "id,opened\n1,1705276800\n"), Ticket)[0].opened.year == 2024
+    with pytest.raises(UsageError, match=r"line 2.*opened is '45306\.5'.*day number"):
+        load_rows(saved("a.csv", "id,opened\n1,45306.5\n"), Ticket)
