@@ -1,9 +1,10 @@
-"""Has Prefect post to a webhook when a run fails, and when a regression is confirmed.
+"""Has Prefect post to a webhook when a run fails or crashes, or a regression is confirmed.
 
     WEBHOOK_URL=... python automations.py [EXPERIMENT]
 
-EXPERIMENT is an id, or its beginning and a `*`; the default is every experiment. The webhook gets
-`{"text": "..."}`. Running this again replaces what it made before.
+EXPERIMENT is an id, or its beginning and a `*`; the default is every experiment. A crash is posted
+whatever its experiment. The webhook gets `{"text": "..."}`. Running this again replaces what it
+made before.
 """
 
 import os
@@ -52,6 +53,21 @@ def main(url: str, experiment: str = "*") -> None:
             subject="{{ event.payload.experiment }} regressed: "
             "{{ event.payload.regressed | join(', ') or 'the suite as a whole' }}",
             body=BODY,
+        ),
+    )
+    notify(
+        "Evalyard: a deployment run crashed",
+        EventTrigger(
+            expect={"prefect.flow-run.Crashed"},
+            match_related=[
+                {"prefect.resource.role": "flow", "prefect.resource.name": "evalyard-experiment"},
+                {"prefect.resource.role": "deployment"},
+            ],
+        ),
+        SendNotification(
+            block_document_id=block,
+            subject="{{ deployment.name }} crashed",
+            body="{{ flow_run.state.message }}\n{{ flow_run | ui_url }}",
         ),
     )
 

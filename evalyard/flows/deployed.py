@@ -4,14 +4,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
+from prefect import State, flow
 from prefect.context import AsyncClientContext
-from prefect.states import Failed, State
+from prefect.states import Failed
 
 from evalyard.flows.agenda import draw_up
 from evalyard.flows.connection import Feed, connect
 from evalyard.flows.experiment import ExperimentFlow
 from evalyard.flows.ledger import Ledger
+from evalyard.flows.monitor import emit_error
 from evalyard.flows.orphans import FLOW_NAME
 from evalyard.flows.session import Session, hold_session
 from evalyard.flows.sharding.choice import stand_by
@@ -23,6 +24,7 @@ from evalyard.project.plan import Plan, Request
 from evalyard.project.planning import make_plan
 from evalyard.reporters.console import Console
 from evalyard.runtime.loop import run_loop
+from evalyard.runtime.secrets import mask
 from evalyard.runtime.terminal import printable
 
 
@@ -47,20 +49,30 @@ def experiment_flow(
         budget: US dollars that the run may spend.
         project: The project's root, if it is not the working directory.
     """
-    asked = {"selector": experiment, "filters": evals or (), "tags": tags or ()}
-    try:
-        request = build(
-            Request, "The parameters", asked | {"runs": runs, "strict": strict, "budget": budget}
-        )
-        plan = make_plan(load_project(Path(project) if project else None), request)
-        if len(plan.experiments) > 1:
-            raise UsageError(f"{experiment!r} is a group. A deployment runs one experiment.")
-        refuse_vanishing_store(plan.project.store)
-        with connect() as feed:
-            return run_loop(_run(plan, feed))
-    except (UsageError, StoreError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return Failed(message=printable(str(error)))
+    asked: dict[str, Any] = {"selector": experiment, "filters": evals or (), "tags": tags or ()}
+    asked |= {"runs": runs, "strict": strict, "budget": budget}
+    with connect() as feed:
+        try:
+            return run_loop(_run(_plan(project, asked), feed))
+        except Exception as error:
+            expected = isinstance(error, UsageError | StoreError)
+            message = printable(mask(str(error) if expected else repr(error)))
+            # Nobody is watching, so a night without results must raise the alarm too.
+            emit_error(experiment, message, exit_code=2 if isinstance(error, UsageError) else 1)
+            run_loop(feed.flush())
+            if not expected:
+                raise
+            print(f"error: {message}", file=sys.stderr)
+            return Failed(message=message)
+
+
+def _plan(project: str | None, asked: dict[str, Any]) -> Plan:
+    request = build(Request, "The parameters", asked)
+    plan = make_plan(load_project(Path(project) if project else None), request)
+    if len(plan.experiments) > 1:
+        raise UsageError(f"{request.selector!r} is a group. A deployment runs one experiment.")
+    refuse_vanishing_store(plan.project.store)
+    return plan
 
 
 async def _run(plan: Plan, feed: Feed) -> State[Any]:

@@ -10,6 +10,7 @@ from uuid import UUID
 from prefect import get_client
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.events import emit_event
+from prefect.runtime import flow_run as this_run
 
 from evalyard.flows.answers import best_effort
 from evalyard.model.summary import RunSummary
@@ -63,11 +64,7 @@ async def _create(flow_run_id: UUID, type: str, data: Any, **fields: Any) -> Any
 def emit_ending(summary: RunSummary) -> None:
     """The events that automations listen for."""
     (part,) = summary.experiments
-    resource = {
-        "prefect.resource.id": f"evalyard.experiment.{part.experiment}",
-        "prefect.resource.name": part.experiment,
-        "evalyard.result": "passed" if part.ok else "failed",
-    }
+    resource = _resource(part.experiment, ok=part.ok)
     payload = {
         "run_id": summary.run_id,
         "experiment": part.experiment,
@@ -83,3 +80,23 @@ def emit_ending(summary: RunSummary) -> None:
     findings = part.run.findings
     if findings and (findings.regressed or findings.suite_dropped):
         emit_event("evalyard.regression", resource, payload=payload)
+
+
+def emit_error(experiment: str, message: str, *, exit_code: int) -> None:
+    """The ending of a deployment run that has no summary."""
+    payload = {
+        "experiment": experiment,
+        "status": "error",
+        "exit_code": exit_code,
+        "summary": message,
+        "url": this_run.ui_url,
+    }
+    emit_event("evalyard.run.finished", _resource(experiment, ok=False), payload=payload)
+
+
+def _resource(experiment: str, *, ok: bool) -> dict[str, str]:
+    return {
+        "prefect.resource.id": f"evalyard.experiment.{experiment}",
+        "prefect.resource.name": experiment,
+        "evalyard.result": "passed" if ok else "failed",
+    }

@@ -12,7 +12,7 @@ from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 
 from evalyard.authoring.definitions import Experiment
-from evalyard.flows.connection import check_reachable
+from evalyard.flows.answers import check_reachable
 from evalyard.flows.deployed import experiment_flow
 from evalyard.flows.orphans import FLOW_NAME
 from evalyard.model.errors import UsageError

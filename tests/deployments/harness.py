@@ -88,15 +88,16 @@ class Site(Project):
         assert done.returncode == code, done.stdout
         return done.stdout
 
-    def background(self, *command, env=None):
+    def background(self, *command, env=None, **options):
         """Starts a command that ends with the test at the latest. Its output goes to `.log`."""
         log = self.root.parent / f"{unique(command[0])}.log"
-        process = self.stack.enter_context(running(command, log, **self._options(command[0], env)))
+        options = self._options(command[0], env) | options
+        process = self.stack.enter_context(running(command, log, **options))
         process.log = log
         return process
 
     def call(self, method, path, **body):
-        response = self.api.request(method, path, json=body or None)
+        response = self.api.request(method, path, json=body)
         assert response.is_success, response.text
         return response.json() if response.content else None
 
@@ -107,6 +108,26 @@ class Site(Project):
         found = self.call("GET", f"/deployments/name/{flow}/{name}")
         self.delete_later(f"/deployments/{found['id']}")
         return found
+
+    def work_pool(self, type):
+        name = unique(type)
+        self.run("prefect", "work-pool", "create", name, "--type", type)
+        self.delete_later(f"/work_pools/{name}")
+        return name
+
+    def worker(self, pool, *options):
+        """It starts outside the project, as on another machine."""
+        command = ("prefect", "worker", "start", "--pool", pool, "--install-policy", "never")
+        env = {"PREFECT_WORKER_QUERY_SECONDS": "2"}
+        return self.background(*command, *options, env=env, cwd=self.root.parent)
+
+    def clone_for(self, deployment):
+        """Has the deployment's runs fetch the project from git, as it is now."""
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+        for command in (["init"], ["add", "."], ["commit", "-m", "Add evals"]):
+            self.run("git", *identity, *command)
+        clone = {"prefect.deployments.steps.git_clone": {"repository": self.root.as_uri()}}
+        self.call("PATCH", f"/deployments/{deployment['id']}", pull_steps=[clone])
 
     def trigger(self, deployment, **body):
         """Asks for a run, as the UI's Run button does, and gives its id."""

@@ -33,6 +33,17 @@ def serve(site, last):
     return process
 
 
+def alerts(webhook, group, count):
+    """The lines of each, once there are this many. The server is shared with other tests."""
+
+    def ours():
+        return sorted(text.splitlines() for text in webhook.texts if text.startswith(group))
+
+    wait_for(lambda: len(ours()) >= count)
+    assert len(ours()) == count
+    return ours()
+
+
 def outcomes(site, experiment):
     """Each run's planned attempts, oldest first."""
     rows = site.rows(
@@ -59,7 +70,7 @@ def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site
         "python", DEPLOYMENTS / "automations.py", f"{group}/*", env={"WEBHOOK_URL": webhook.url}
     )
     for automation in site.call("POST", "/automations/filter"):
-        if group in automation["name"]:
+        if automation["name"].startswith("Evalyard: "):
             site.delete_later(f"/automations/{automation['id']}")
 
     site.watch(name, 'evals=["answer", "edited"]', "runs=8")
@@ -76,18 +87,23 @@ def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site
         ["answer failed", "edited passed"],
     ]
     last = site.rows("runs", "flow_run_id, flow_run_url", "order by run_id")[-1]
-    wait_for(lambda: len(webhook.texts) >= 2)
-    assert sorted(text.splitlines()[0] for text in webhook.texts) == [
-        f"{experiment} failed",
-        f"{experiment} regressed: answer",
-    ]
-    assert all(text.endswith(last["flow_run_url"]) for text in webhook.texts)
+    failed, regressed = alerts(webhook, group, 2)
+    assert (failed[0], failed[-1]) == (f"{experiment} failed", last["flow_run_url"])
+    assert regressed[0] == f"{experiment} regressed: answer"
     of_the_run = {"flow_run_id": {"any_": [last["flow_run_id"]]}}
     artifacts = {
         a["type"]: a["data"] for a in site.call("POST", "/artifacts/filter", artifacts=of_the_run)
     }
     assert artifacts["progress"] == 100
     assert "| answer | failed |" in artifacts["markdown"]
+
+    deployment = site.deployment(name)
+    mistaken = site.trigger(deployment, parameters={"tags": ["absent"]})
+    site.trigger(deployment, state={"type": "CRASHED", "name": "Crashed", "message": "It died."})
+    assert site.ending(mistaken)["message"] == "No eval has the tag 'absent'."
+    told = [lines[:2] for lines in alerts(webhook, group, 4)]
+    assert [f"{name} crashed", "It died."] in told
+    assert [f"{experiment} failed", "No eval has the tag 'absent'."] in told
 
     other = Project(site.root.parent / "other").write(
         {"agent.py": AGENT, f"experiments/{name}.py": an_experiment(), "evals/a_eval.py": an_eval()}

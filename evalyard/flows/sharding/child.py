@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from prefect import flow, get_client
+from prefect import State, flow, get_client
 from prefect.runtime import flow_run as this_run
-from prefect.states import Completed, Crashed, State
+from prefect.states import Cancelled, Completed
 
 from evalyard.flows.answers import best_effort
 from evalyard.flows.interrupts import Interrupts
@@ -39,7 +39,7 @@ def shard_flow(order: dict[str, Any], parent: str) -> State[Any]:
     if stop is None:
         return Completed()
     if stop.reason == "interrupted":
-        return Crashed(message="It was stopped before its attempts were made.")
+        return Cancelled(message="It was stopped before its attempts were made.")
     return Completed(name=stop.reason.capitalize(), message=printable(mask(stop.message)))
 
 
@@ -47,34 +47,36 @@ class _Tether:
     def __init__(self, order: ShardOrder, parent: UUID) -> None:
         self._order = order
         self._parent = parent
-        self._own = UUID(this_run.id)
+        self._own, self._name = UUID(this_run.id), this_run.name
+        self._client = get_client(sync_client=True)
         self._tied: tuple[Pool, Callable[[], object]] | None = None
 
     @contextmanager
     def beating(self) -> Iterator[None]:
         """Shows progress in the flow run's name, which is also its sign of life."""
         ended = threading.Event()
-        beat = partial(self._beat, this_run.name, ended)
-        threading.Thread(target=copy_context().run, args=(beat,), daemon=True).start()
+        threading.Thread(target=copy_context().run, args=(self._beat, ended), daemon=True).start()
         try:
             yield
         finally:
             ended.set()
+            with suppress(Exception):
+                self._show_progress()
 
-    def _beat(self, name: str | None, ended: threading.Event) -> None:
-        with get_client(sync_client=True) as client:
-            while not ended.wait(_BEAT):
-                tied = self._tied
-                with suppress(Exception):
-                    done = tied[0].finished if tied else 0
-                    client.set_flow_run_name(self._own, f"{name} ({done} done)")
-                    if tied and not self._is_wanted():
-                        tied[1]()
+    def _beat(self, ended: threading.Event) -> None:
+        while not ended.wait(_BEAT):
+            with suppress(Exception):
+                self._show_progress()
+                if self._tied and not self._is_wanted():
+                    self._tied[1]()
+
+    def _show_progress(self) -> None:
+        done = self._tied[0].finished if self._tied else 0
+        self._client.set_flow_run_name(self._own, f"{self._name} ({done} done)")
 
     def _is_wanted(self) -> bool:
         """Prefect does not notice that a run in a terminal was killed, but the store does."""
-        with get_client(sync_client=True) as client:
-            own, parent = (client.read_flow_run(id).state for id in (self._own, self._parent))
+        own, parent = (self._client.read_flow_run(id).state for id in (self._own, self._parent))
         if not (own and own.is_running()) or not parent or parent.is_final():
             return False
         folder = layout.journal_folder(self._order.run_id, self._order.request.selector or "")

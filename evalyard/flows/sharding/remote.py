@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 import httpx
-from prefect import get_client
+from prefect import State, get_client
 from prefect.client.schemas.objects import FlowRun
 from prefect.deployments import arun_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run as this_run
-from prefect.states import Cancelling, Crashed, State
+from prefect.states import Cancelling, Crashed
 
 from evalyard.flows.answers import best_effort
 from evalyard.flows.orphans import SHARD_FLOW_NAME
@@ -92,8 +92,8 @@ async def _follow(session: Session, child: FlowRun) -> tuple[FlowRun, State[Any]
         await asyncio.sleep(_POLL)
         stopping = session.interrupts.happened
         if stopping and not cancelled:
-            asking = client.set_flow_run_state(child.id, Cancelling(message=INTERRUPTED.message))
-            cancelled = bool(await best_effort(asking))
+            cancelling: State[Any] = Cancelling(message=INTERRUPTED.message)
+            cancelled = bool(await best_effort(client.set_flow_run_state(child.id, cancelling)))
         now = await best_effort(client.read_flow_run(child.id))
         if now is None and not stopping:
             session.bench.notice_once("Prefect does not answer. Waiting for it; shards go on.")
@@ -107,7 +107,7 @@ async def _follow(session: Session, child: FlowRun) -> tuple[FlowRun, State[Any]
             continue
         starting = child.state_type == "PENDING" and not stopping
         if silent > (_SILENT_WHILE_STARTING if starting else _SILENT_WHILE_RUNNING):
-            crashed = Crashed(message=f"It gave no sign of life for {silent:.0f} s.")
+            crashed: State[Any] = Crashed(message=f"It gave no sign of life for {silent:.0f} s.")
             await best_effort(client.set_flow_run_state(child.id, crashed, force=True))
             return child, crashed
     return child, child.state
