@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import os
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,11 +13,15 @@ from evalyard.sandboxes.protocol import Command, Layout, Sink
 
 WORKDIR = "/workspace"
 STDIN_CHUNK = 1 << 20
+_LONGEST_ARGV = 60_000  # Modal refuses more than 64 KiB.
 
+# System folders only, so that no program which the agent wrote is run as root in their place.
+_AS_BASE64 = ("/bin/bash", "-o", "pipefail", "-c", '"$@" | PATH=/usr/bin:/bin base64', "bash")
+_ARGV_FROM_STDIN = ("/bin/bash", "-c", 'mapfile -td "" -n "$1" argv; exec "${argv[@]}"', "bash")
 _IDENTIFY = 'printf "%s\\n" "$(id -u)" "$(id -g)" "$HOME" "$PATH"'
 _FURNISH = """
 set -e
-for tool in bash setpriv base64; do
+for tool in /bin/bash setpriv base64; do
     command -v $tool > /dev/null || { echo "the image has no $tool" >&2; exit 1; }
 done
 cut -d: -f3 /etc/passwd | grep -qx "$1" || echo "sandbox:x:$1:$2::$3:/bin/bash" >> /etc/passwd
@@ -93,9 +98,10 @@ class HostedMachine:
         self._become_user = (setpriv.strip(), *identity, "--")
 
     async def exec(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+        command = _fit_for_a_request(command)
         argv = list(command.argv)
         if command.exact:
-            argv = ["bash", "-o", "pipefail", "-c", '"$@" | base64', "bash", *argv]
+            argv = [*_AS_BASE64, *argv]
             stdout = _Base64Lines(stdout)
         if not command.root:
             argv = [*self._become_user, *argv]
@@ -117,6 +123,15 @@ class HostedMachine:
     async def _run(self, command: Command, stdout: Sink, stderr: Sink) -> int:
         with provider_errors(self._provider, f"run a command in {self.id}"):
             return await self.remote.run(command, stdout, stderr)
+
+
+def _fit_for_a_request(command: Command) -> Command:
+    """A request holds only a little text, so any other arguments travel ahead of the input."""
+    words = b"".join(os.fsencode(word) + b"\0" for word in command.argv)
+    if len(words) <= _LONGEST_ARGV and words.isascii():
+        return command
+    argv = [*_ARGV_FROM_STDIN, str(len(command.argv))]
+    return replace(command, argv=argv, stdin=words + command.stdin)
 
 
 class _Base64Lines:

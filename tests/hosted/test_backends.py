@@ -126,3 +126,16 @@ def test_exact_output_survives_being_cut_anywhere(data, cuts):
     for start, end in pairwise([0, *sorted(cuts), None]):
         decode(encoded[start:end])
     assert received == data
+
+
+async def test_arguments_that_fit_no_request_arrive_and_no_tool_can_be_planted(provider, supply):
+    """Modal takes 64 KiB of arguments, and every provider takes them as UTF-8 only."""
+    async with supply(provider.make(env={"PATH": "/workspace:/usr/bin:/bin"})) as source:
+        sandbox = await source.take()
+        words = ["x" * 70_000, "", "two\nlines"]
+        done = await sandbox.run_command(
+            "sh", ["-c", 'printf %s "$*"; cat', "sh", *words], stdin="!"
+        )
+        assert done.stdout == " ".join(words) + "!"
+        await sandbox.run_shell(r"echo 1 > $'caf\351'; ln -s /bin/false base64; cp -P base64 bash")
+        assert await sandbox.download_file("caf\udce9") == b"1\n"
