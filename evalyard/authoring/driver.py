@@ -3,10 +3,10 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from pydantic import ValidationError
 
@@ -15,14 +15,33 @@ from evalyard.adapters.context import AgentContext
 from evalyard.authoring.recorder import Recorder, recording
 from evalyard.authoring.replies import describe, read_reply, tidy
 from evalyard.authoring.signals import AdapterFailure, MalformedTurn
-from evalyard.model.events import Loc
+from evalyard.model.events import Loc, Message
 from evalyard.model.evidence import TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.turn import Turn, TurnInput
+from evalyard.model.usage import Usage
 from evalyard.runtime.threads import call
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.transcript import Scope, Transcript
 from evalyard.scoring.turns import cut_short, timed_out_after
+
+
+class User(Protocol):
+    """Plays the person in `converse`. Its `repr` identifies it to `rescore`."""
+
+    async def next(
+        self, conversation: Sequence[Message], ctx: AgentContext, judge: JudgeSettings
+    ) -> tuple[str | None, Usage | None]:
+        """What to say, or `None` when done, and what finding it took."""
+
+
+class Sender(NamedTuple):
+    """Where a turn comes from: a session, a line of the test and, maybe, a `converse` call."""
+
+    session: int
+    ctx: AgentContext
+    loc: Loc
+    conversation: str | None = None
 
 
 class Driver:
@@ -46,19 +65,22 @@ class Driver:
         """Sends on one session are serial, as are all that share a sandbox."""
         return self._sandbox_lock or asyncio.Lock()
 
-    def needs_live(self, what: str) -> None:
-        """The test is about to use something that no recording holds."""
-
     def needs_sandbox(self) -> None:
         """The test is about to use `t.sandbox`, and there is none."""
 
     def test_returned(self) -> None:
         """The test has run to its end."""
 
-    async def send(
-        self, session: int, ctx: AgentContext, input: TurnInput, loc: Loc, timeout: float | None
-    ) -> Scope:
+    async def hear(self, user: User, sender: Sender, *, opening: bool) -> str | None:
+        """What a simulated user says next, or `None` when it is done."""
+        messages = self.transcript.scope(sender.session).messages
+        text, usage = await user.next(messages, sender.ctx, self.judge)
+        self.user_costs.append(self.prices.cost(usage, getattr(user, "model", None)))
+        return text
+
+    async def send(self, sender: Sender, input: TurnInput, timeout: float | None) -> Scope:
         """The caller holds the session's lock."""
+        ctx = sender.ctx
         async with self.around_send():
             index, started_at, start = next(self._turn_numbers), datetime.now(UTC), time.monotonic()
             if ctx.telemetry is not None:
@@ -68,10 +90,12 @@ class Driver:
                 return self.transcript.add(
                     TurnRecord(
                         index=index,
-                        session=session,
+                        session=sender.session,
+                        session_id=ctx.session.id and str(ctx.session.id),
+                        conversation=sender.conversation,
                         input=input,
                         turn=turn,
-                        loc=loc,
+                        loc=sender.loc,
                         started_at=started_at,
                         duration_s=time.monotonic() - start,
                         cost_usd=self.prices.cost(turn.usage, ctx.model),

@@ -8,10 +8,9 @@ from pydantic import InstanceOf
 
 from evalyard.adapters.agent import Agent
 from evalyard.adapters.context import AgentContext
-from evalyard.authoring.driver import Driver
+from evalyard.authoring.driver import Driver, Sender, User
 from evalyard.authoring.recorder import Recorder
 from evalyard.authoring.signals import Stop
-from evalyard.model.events import Loc
 from evalyard.model.evidence import TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.turn import TurnInput
@@ -62,15 +61,20 @@ class ReplayDriver(Driver):
         super().__init__(agent, recorder, prices, judge)
         self._recording = agent.recording
 
-    async def send(
-        self, session: int, ctx: AgentContext, input: TurnInput, loc: Loc, timeout: float | None
-    ) -> Scope:
-        recording = self._recording
-        if not recording.unsent[session]:
-            if recording.errored and not any(recording.unsent.values()):
-                self._break_off()
+    async def hear(self, user: User, sender: Sender, *, opening: bool) -> str | None:
+        """The recorded user's words stand, as long as the user is the same."""
+        record = self._next(sender)
+        if record and record.conversation == sender.conversation:
+            return record.input.text
+        if opening:
+            self._refuse("its prompts have changed: it has another simulated user")
+        return None
+
+    async def send(self, sender: Sender, input: TurnInput, timeout: float | None) -> Scope:
+        recording, ctx = self._recording, sender.ctx
+        if (record := self._next(sender)) is None:
             self._refuse(f"its prompts have changed: {show(input.text)} was not sent then")
-        record = recording.unsent[session].popleft()
+        recording.unsent[sender.session].popleft()
         if change := _change(record.input, input):
             self._refuse(f"its prompts have changed: turn {record.index + 1} {change}")
         if not _ends_alike(record, timeout):
@@ -79,10 +83,8 @@ class ReplayDriver(Driver):
             self._refuse(f"turn {record.index + 1} would end otherwise with today's timeout")
         cost = record.cost_usd
         cost = self.prices.cost(record.turn.usage, ctx.model) if cost is None else cost
-        return self.transcript.add(record.model_copy(update={"loc": loc, "cost_usd": cost}))
-
-    def needs_live(self, what: str) -> None:
-        self._refuse(f"it needs {what}, which is not recorded")
+        ctx.session.capture(record.session_id)
+        return self.transcript.add(record.model_copy(update={"loc": sender.loc, "cost_usd": cost}))
 
     def needs_sandbox(self) -> None:
         if self._recording.had_sandbox:
@@ -92,6 +94,12 @@ class ReplayDriver(Driver):
         if left := sum(map(len, self._recording.unsent.values())):
             gap = f"its prompts have changed: {plural(left, 'recorded turn')} went unsent"
             self._recording.gap = self._recording.gap or gap
+
+    def _next(self, sender: Sender) -> TurnRecord | None:
+        recording = self._recording
+        if recording.errored and not any(recording.unsent.values()):
+            self._break_off()
+        return next(iter(recording.unsent[sender.session]), None)
 
     def _refuse(self, gap: str) -> NoReturn:
         self._recording.gap = self._recording.gap or gap

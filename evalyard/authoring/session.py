@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic import ValidationError
 
 from evalyard.adapters.context import AgentContext
 from evalyard.authoring.answers import RequestFilter, answering, why_not_one
-from evalyard.authoring.driver import Driver
+from evalyard.authoring.driver import Driver, Sender, User
 from evalyard.authoring.files import attachment
 from evalyard.authoring.places import Place, here
 from evalyard.authoring.scoped import Scoped
@@ -17,8 +18,7 @@ from evalyard.authoring.signals import Stop
 from evalyard.authoring.turn_view import TurnView
 from evalyard.model.checking import explain
 from evalyard.model.errors import AuthoringError
-from evalyard.model.events import Event, InputRequest, Message
-from evalyard.model.settings import JudgeSettings
+from evalyard.model.events import Event, InputRequest
 from evalyard.model.turn import Answer, Turn, TurnInput
 from evalyard.model.usage import Usage
 from evalyard.scoring import arguments
@@ -28,15 +28,6 @@ from evalyard.scoring.transcript import Scope
 from evalyard.scoring.turns import last_message, pending_requests
 
 Sending = Coroutine[Any, Any, TurnView]
-
-
-class User(Protocol):
-    """Plays the person in `converse`."""
-
-    async def next(
-        self, conversation: Sequence[Message], ctx: AgentContext, judge: JudgeSettings
-    ) -> tuple[str | None, Usage | None]:
-        """What to say, or `None` when done, and what finding it took."""
 
 
 class Session(Scoped):
@@ -64,7 +55,6 @@ class Session(Scoped):
     @property
     def session_id(self) -> str | None:
         """The id that the adapter captured."""
-        self._driver.needs_live("session_id")
         return self._ctx.session.id
 
     @property
@@ -135,18 +125,17 @@ class Session(Scoped):
         if not callable(getattr(user, "next", None)):
             arguments.refuse("converse", "a user, such as simulated_user(goal)", user)
         arguments.count(max_turns, "converse(max_turns=)", least=1)
-        self._driver.needs_live("its simulated user")
         return self._recorder.track("converse", self._converse(user, max_turns, here()))
 
     async def _converse(self, user: User, max_turns: int, place: Place) -> list[TurnView]:
-        driver = self._driver
+        identity = repr((user, max_turns, len(self._scope().turns)))
+        sender = Sender(self._number, self._ctx, place.loc, sha256(identity.encode()).hexdigest())
         turns: list[TurnView] = []
         while len(turns) < max_turns and (not turns or turns[-1].status == "completed"):
-            text, usage = await user.next(self._scope().messages, self._ctx, driver.judge)
-            driver.user_costs.append(driver.prices.cost(usage, getattr(user, "model", None)))
+            text = await self._driver.hear(user, sender, opening=not turns)
             if text is None:
                 break
-            turns.append(await self._send(partial(TurnInput, text=text), place))
+            turns.append(await self._send(partial(TurnInput, text=text), sender))
         return turns
 
     def _answer(
@@ -161,14 +150,15 @@ class Session(Scoped):
     def _tracked(
         self, name: str, compose: Callable[[], TurnInput], timeout: float | None = None
     ) -> Sending:
-        return self._recorder.track(name, self._send(compose, here(), timeout))
+        sender = Sender(self._number, self._ctx, here().loc)
+        return self._recorder.track(name, self._send(compose, sender, timeout))
 
     async def _send(
-        self, compose: Callable[[], TurnInput], place: Place, timeout: float | None = None
+        self, compose: Callable[[], TurnInput], sender: Sender, timeout: float | None = None
     ) -> TurnView:
         # Composed under the lock, so that an answer is checked against what is pending by then.
         async with self._lock:
-            scope = await self._driver.send(self._number, self._ctx, compose(), place.loc, timeout)
+            scope = await self._driver.send(sender, compose(), timeout)
         return TurnView(self._recorder, scope)
 
 

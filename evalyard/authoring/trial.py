@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalyard.adapters.agent import Agent
@@ -43,7 +42,6 @@ class Trial:
         judge: JudgeSettings,
         judges: Judges,
         prices: Prices,
-        eval_file: Path | None = None,
     ) -> None:
         self._recorder = Recorder(partial(judges.ask, judge))
         self._driver = (

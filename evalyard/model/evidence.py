@@ -27,6 +27,10 @@ class TurnRecord(Stored):
     started_at: datetime
     duration_s: float
     cost_usd: float | None = None
+    session_id: str | None = None
+    """What the adapter had captured by the end of the turn."""
+    conversation: str | None = None
+    """Identifies the `converse` call, with its simulated user, that wrote the prompt."""
 
 
 class ToolCall(Stored):

@@ -12,7 +12,10 @@ from evalyard.tasks.workbench import Workbench
 
 NOT_RESCORED = "Not rescored: "
 
-_OF_THE_RECORDED_ATTEMPT = ("started_at", "duration_s", "phases", "tries", "diff", "spans", "log")
+_OF_THE_RECORDED_ATTEMPT = (
+    *("started_at", "duration_s", "phases", "tries"),
+    *("diff", "spans", "log", "user_cost_usd"),
+)
 _OF_ITS_AGENT = ("turns", "tool_calls", "activity", "usage", "cost_usd", "cost_partial", "masked")
 
 

@@ -26,6 +26,7 @@ EXPERIMENTS = {
 
         @define_sandbox_agent
         async def agent(input, ctx):
+            ctx.session.capture("thread-1")
             return "Done."
 
         sandbox = local_sandbox(isolated=False)
@@ -37,6 +38,7 @@ EXPERIMENTS = {
         @define_eval
         async def words(t):
             (await t.send("go")).message_includes("Done")
+            assert t.session_id == "thread-1"
 
         @define_eval
         async def files(t):
@@ -49,6 +51,7 @@ EVALS = """
     import sys
 
     from evalyard import define_eval
+    from evalyard.adapters import simulated_user
 
     TODAY = {today}
     assert not TODAY or "prefect" not in sys.modules
@@ -94,10 +97,11 @@ EVALS = """
     async def trouble(t, row):
         (await t.send(row)).succeeded()
 
-    @define_eval
-    async def session_id(t):
+    @define_eval(rows=["same", "changed", "fails"], key=str)
+    async def simulated(t, row):
+        goal = row + "!" * (TODAY and row == "changed")
+        assert len(await t.converse(simulated_user(goal, "actor"))) == 1
         await t.send("hello")
-        assert t.session_id is None
 
     if not TODAY:
         @define_eval
@@ -115,7 +119,9 @@ OUTCOMES = {
     "chat/prompts/0002": ("passed", "errored", "'hello' was not sent then"),
     "chat/trouble/leak": ("passed", "errored", "Not rescored: a credential"),
     "chat/trouble/break": ("errored", "errored", "answered 400"),
-    "chat/session_id": ("passed", "errored", "session_id, which is not recorded"),
+    "chat/simulated/same": ("passed", "passed", None),
+    "chat/simulated/changed": ("passed", "errored", "it has another simulated user"),
+    "chat/simulated/fails": ("errored", "errored", "The simulated user failed"),
     "box/words": ("passed", "passed", None),
     "box/files": ("passed", "errored", "Not rescored: it needs a live sandbox"),
 }
@@ -124,6 +130,9 @@ OUTCOMES = {
 def answer(request):
     if request.model == "judge":
         return ToolUse("select_choice", {"choice": "N", "reasons": "Curt."})
+    if request.model == "actor":
+        ending = HttpError(400) if "fails" in request.messages[0][1] else "###STOP###"
+        return ending if request.text == "Hi." else "hello"
     if request.text == "where":
         return "On Friday." if request.tool_results else ToolUse("track", {"order": 7})
     return {"hello": "Hi.", "leak": KEY, "break": HttpError(400)}[request.text]
@@ -151,7 +160,7 @@ def test_changed_assertions_give_new_verdicts_with_no_request_to_the_agent(proje
     rows = {
         (row["run_id"], row["eval_id"], row["attempt"]): row for row in project.rows("attempts")
     }
-    assert sum(run == rescored for run, _, _ in rows) == 11 * 2 + 2
+    assert sum(run == rescored for run, _, _ in rows) == 13 * 2 + 2
     for id, (before, after, why) in OUTCOMES.items():
         old, new = rows[origin, id, 0], rows[rescored, id, 0]
         assert (old["outcome"], new["outcome"]) == (before, after), id
