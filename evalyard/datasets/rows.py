@@ -91,6 +91,8 @@ def _listed(document: Any, loader: str) -> _Parsed:
 
 
 def _typed(row: dict[str, Any], model: type[M], delimiter: str | None) -> M:
+    if delimiter:
+        row = _spelt_as_fields(row, model)
     try:
         typed = _from_cells(row, model) if delimiter else model.model_validate(row)
     except ValidationError as error:
@@ -98,6 +100,21 @@ def _typed(row: dict[str, Any], model: type[M], delimiter: str | None) -> M:
     if delimiter:
         _refuse_ambiguous(row, typed, delimiter)
     return typed
+
+
+def _spelt_as_fields(row: dict[str, str], model: type[BaseModel]) -> dict[str, str]:
+    """A column `Limit` fills the field `limit`, which would else take its default unnoticed."""
+    fields = {field.alias or name for name, field in model.model_fields.items()}
+    unfilled = {name.casefold(): name for name in fields - row.keys()}
+    if not unfilled:
+        return row
+    spelt = {
+        column if column in fields else unfilled.get(column.casefold(), column): cell
+        for column, cell in row.items()
+    }
+    if len(spelt) < len(row):
+        raise ValueError("two columns differ only in case, and both fit one field. Rename one.")
+    return spelt
 
 
 def _refuse_ambiguous(row: dict[str, str], typed: BaseModel, delimiter: str) -> None:

@@ -148,3 +148,14 @@ def test_a_spreadsheets_day_number_is_not_read_as_a_time_in_1970(saved):
     assert load_rows(saved("a.csv", "id,opened\n1,1705276800\n"), Ticket)[0].opened.year == 2024
     with pytest.raises(UsageError, match=r"line 2.*opened is '45306\.5'.*day number"):
         load_rows(saved("a.csv", "id,opened\n1,45306.5\n"), Ticket)
+
+
+def test_a_column_fills_its_field_whatever_its_case(saved):
+    class Case(BaseModel):
+        id: str
+        limit: int = 1
+
+    assert load_rows(saved("a.csv", "ID,Limit\n007,5\n"), Case) == [Case(id="007", limit=5)]
+    assert load_rows(saved("a.csv", "ID,id\nx,007\n"), Case) == [Case(id="007")]
+    with pytest.raises(UsageError, match="differ only in case"):
+        load_rows(saved("a.csv", "ID,Id\nx,007\n"), Case)
