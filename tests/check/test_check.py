@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.support import wait_for
+
 EVALS = """
 import json
 
@@ -140,3 +142,36 @@ def test_an_eval_whose_sandbox_fails_is_not_sound(project):
     output = project.cli("check", "one", "q/sound", "q/sound_without_solution", code=1).stdout
     assert output.count("out of machines") == 2
     assert output.endswith("\n2 unchecked.\n")
+
+
+def test_a_signal_ends_it_and_leaves_no_container(project, docker_image, docker_api):
+    experiment = f"""
+        from evalyard import define_experiment, define_sandbox_agent
+        from evalyard.sandboxes import docker_sandbox
+
+        sandbox = docker_sandbox({docker_image!r}, network=False)
+        experiment = define_experiment(agent=define_sandbox_agent(print), sandbox=sandbox)
+    """
+    test = """
+        from pathlib import Path
+
+        from evalyard import define_eval
+
+        async def slow(input, ctx):
+            Path("id.part").write_text(ctx.sandbox.sandbox_id)
+            Path("id.part").rename("id")
+            await ctx.sandbox.run_command("sleep", ["600"])
+
+        @define_eval(solution=slow)
+        async def test(t):
+            await t.send("Hello.")
+    """
+    project.write({"evals/q_eval.py": test, "experiments/one.py": experiment})
+    with project.start("check") as process:
+        try:
+            wait_for((project.root / "id").exists)
+        finally:
+            process.terminate()
+        stdout, stderr = process.communicate()
+    assert (process.returncode, stdout) == (130, ""), stderr
+    assert not docker_api.containers(all=True, filters={"name": (project.root / "id").read_text()})
