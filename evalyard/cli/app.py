@@ -1,5 +1,6 @@
 """The `evalyard` command. A command's module is imported only when it is used."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -38,6 +39,8 @@ for position, (name, summary) in enumerate(COMMANDS.items()):
 
 def main() -> None:
     """Runs a command and exits with what it returns."""
+    # Imports make many objects and no garbage.
+    gc.set_threshold(50_000, 20, 100)
     code = _run()
     with suppress(OSError):
         sys.stdout.flush()

@@ -1,30 +1,35 @@
 """Calls to Prefect's server that give up when it has gone, but not when it is merely slow."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TypeVar
 
 from evalyard.model.errors import UsageError
-
-if TYPE_CHECKING:
-    from prefect.client.orchestration import PrefectClient
 
 T = TypeVar("T")
 _LOOK_AFTER = 1.0
 _LONGEST = 30.0
 
 
-async def check_reachable(client: "PrefectClient") -> None:
+@asynccontextmanager
+async def reached() -> AsyncIterator[None]:
+    """Opens the client that this process's flows and tasks share, once the server has answered."""
     import httpx
+    from prefect.context import AsyncClientContext
+    from prefect.settings import get_current_settings
 
-    try:
-        (await client.hello()).raise_for_status()
-    except httpx.HTTPError as error:
-        raise UsageError(
-            f"Prefect at {client.api_url} cannot be used: {error}\n"
-            "Start it, or unset PREFECT_API_URL to use Evalyard's own server."
-        ) from error
+    async with AsyncExitStack() as stack:
+        try:
+            context = await stack.enter_async_context(AsyncClientContext.get_or_create())
+            (await context.client.hello()).raise_for_status()
+        except (httpx.HTTPError, RuntimeError) as error:
+            raise UsageError(
+                f"Prefect at {get_current_settings().api.url} cannot be used: "
+                f"{error.__cause__ or error}\n"
+                "Start it, or unset PREFECT_API_URL to use Evalyard's own server."
+            ) from error
+        yield
 
 
 async def best_effort(call: Awaitable[T]) -> T | None:

@@ -12,7 +12,7 @@ from prefect.flow_engine import run_flow_async
 from prefect.states import Pending, State
 
 from evalyard.flows.agenda import Agenda
-from evalyard.flows.answers import best_effort, check_reachable
+from evalyard.flows.answers import best_effort, reached
 from evalyard.flows.connection import Feed
 from evalyard.flows.experiment import ExperimentFlow
 from evalyard.flows.ledger import Ledger
@@ -39,8 +39,7 @@ async def _run_body() -> State[Any]:
 async def run_flows(
     plan: Plan, agendas: Sequence[Agenda], console: Console, feed: Feed
 ) -> RunSummary:
-    async with AsyncClientContext.get_or_create() as context:
-        await check_reachable(context.client)
+    async with reached():
         return await hold_session(plan, agendas, console, partial(_conduct, feed))
 
 

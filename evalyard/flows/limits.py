@@ -111,33 +111,37 @@ class Slots:
             await self._keeper
 
     def allows(self, running: int) -> bool:
-        leaving = self._leases[0].slots if self._overstayed() else 0
-        return not self._names or running < self._held() - leaving
+        return not self._names or running < self._held() - self._due()
 
     def _held(self) -> int:
         return sum(lease.slots for lease in self._leases)
 
-    def _overstayed(self) -> bool:
-        age = time.monotonic() - self._leases[0].taken if self._leases else 0
-        return age > _TENURE and not self._unreachable
+    def _due(self) -> int:
+        """The slots that are to be given back, and so not to be filled again."""
+        if not self._leases or self._unreachable:
+            return 0
+        oldest, newest, now = self._leases[0], self._leases[-1], time.monotonic()
+        # A lease that has just come is used first, or old ones would be swapped with no end.
+        return oldest.slots if now - oldest.taken > _TENURE and now - newest.taken > _POLL else 0
 
     async def _keep(self) -> None:
         while not self._closing:
             self.changed.clear()
             running, waiting = self._demand()
-            spare = self._held() - running
-            now = time.monotonic()
-            if self._overstayed() and spare >= self._leases[0].slots:
+            held, due, now = self._held(), self._due(), time.monotonic()
+            lacking = min(running + waiting - (held - due), self._smallest - held)
+            oldest = self._leases[0].slots if self._leases and not self._unreachable else None
+            if oldest and held - running - (0 if due else waiting) >= oldest:
                 await self._give_back(self._leases.popleft())
-                self._not_before = max(
-                    self._not_before, now + _STAND_BACK * (self._not_before < now)
-                )
-            elif waiting > spare and self._held() < self._smallest and now >= self._not_before:
-                await self._take(min(waiting - spare, self._smallest - self._held()))
+                if self._not_before < now:
+                    self._not_before = now + _STAND_BACK
+            elif waiting and lacking > 0 and now >= self._not_before:
+                await self._take(lacking)
             else:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.changed.wait(), _POLL / 2)
             self._wake()
+            await asyncio.sleep(0)
         while self._leases and not self._unreachable:
             await self._give_back(self._leases.popleft())
 

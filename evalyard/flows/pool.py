@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from evalyard.flows.connection import Feed
 from evalyard.flows.limits import Slots, limits_of
-from evalyard.flows.stops import Budget, Stop, Streak, gist
+from evalyard.flows.stops import Budget, Stop, Streak
 from evalyard.model.attempt import AttemptResult, Purpose, StopReason
 from evalyard.project.plan import ExperimentPlan, PlannedEval
+from evalyard.reporters.failure import gist
 from evalyard.results.sealing import seal
 from evalyard.tasks.failures import Failure
 from evalyard.tasks.job import Job

@@ -12,7 +12,7 @@ from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 
 from evalyard.authoring.definitions import Experiment
-from evalyard.flows.answers import check_reachable
+from evalyard.flows.answers import reached
 from evalyard.flows.deployed import experiment_flow
 from evalyard.flows.orphans import FLOW_NAME
 from evalyard.model.errors import UsageError
@@ -59,10 +59,9 @@ def _deployment(project: Project, name: str, id: str, experiment: Experiment) ->
 async def _serve(
     project: Project, deployments: list[RunnerDeployment], say: Callable[[str], None]
 ) -> None:
-    async with get_client() as client:
-        await check_reachable(client)
-    for deployment in deployments:
-        await _refuse_if_taken(deployment)
+    async with reached():
+        for deployment in deployments:
+            await _refuse_if_taken(deployment)
     runner = Runner(name="evalyard", query_seconds=_POLL_SECONDS, pause_on_shutdown=True)
     for deployment in deployments:
         await runner.aadd_deployment(deployment)

@@ -1,10 +1,10 @@
 """Why an experiment starts no more attempts: its budget, or one error over and over."""
 
-import re
 import time
 from typing import NamedTuple
 
 from evalyard.model.attempt import AttemptResult, StopReason
+from evalyard.reporters.failure import gist
 
 _IN_A_ROW = 20
 _HOPELESS_AFTER = 60.0
@@ -93,14 +93,9 @@ class Streak:
         return Stop(
             "halted",
             f"{_IN_A_ROW} attempts in a row ended on the same error: {self._error}\n"
-            "Mend it, and `evalyard run --resume` runs the rest.",
+            "  Mend it, and `evalyard run --resume` runs the rest.",
         )
 
 
 def _retried_for(result: AttemptResult) -> float:
     return 2.0**result.retries - 1
-
-
-def gist(error: str) -> str:
-    """What stays the same when an error recurs: not its ids, times, places and URLs' paths."""
-    return re.sub(r"^\S+:\d+: |(?<=[\w:])/\S*|\w*\d\w*", "", error.partition("\n")[0])

@@ -96,7 +96,6 @@ class Attempt:
             judge=job.eval.judge,
             judges=bench.judges,
             prices=bench.prices,
-            eval_file=bench.plan.project.root / job.eval.case.file,
         )
         if definition.setup:
             self._defer("The eval's cleanup", await call(definition.setup, self._sandbox))

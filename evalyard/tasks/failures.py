@@ -98,7 +98,9 @@ def _requested_url(error: BaseException) -> str | None:
     return f"{url.scheme}://{url.netloc.decode()}{url.path}" if url else None
 
 
-def _traceback(error: BaseException) -> str:
+def _traceback(error: BaseException) -> str | None:
+    if isinstance(error, AuthoringError):  # Its message names the line.
+        return None
     report = traceback.TracebackException.from_exception(error)
     shown = [f for f in report.stack if not any(part in f.filename for part in _HIDDEN)]
     report.stack = traceback.StackSummary.from_list(shown or report.stack)

@@ -32,5 +32,6 @@ async def run_attempts(
         return result
 
     async with Workbench(plan, lambda text: print(printable(text), file=sys.stderr)) as bench:
-        await prepare(jobs[0], bench)
+        for job in {job.experiment.id: job for job in reversed(jobs)}.values():
+            await prepare(job, bench)
         return await asyncio.gather(*map(run, jobs))

@@ -53,7 +53,8 @@ async def prepare(job: Job, bench: Workbench) -> None:
     """Raises `UsageError` for whatever would stop every attempt like this one."""
     workspace = bench.plan.project.config.workspace
     if job.agent.preflight:
-        job.agent.preflight(job.eval.sandbox)
+        for backend in {id(each.sandbox): each.sandbox for each in job.experiment.evals}.values():
+            job.agent.preflight(backend)
     if job.eval.sandbox is not None:
         if workspace is not None and not (bench.plan.project.root / workspace).is_dir():
             raise UsageError(f"The config's workspace, {workspace}, is not a folder.")

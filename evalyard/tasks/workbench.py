@@ -72,6 +72,6 @@ class Workbench:
             store=self.plan.project.store,
             lifetime=longest + CLEANUP_LIMIT * _CLEANUP_STEPS,
             installation=job.agent.installation,
-            notice=self.notice,
+            notice=self.notice_once,
         )
         return await self._stack.enter_async_context(supply)

@@ -1,0 +1,55 @@
+"""Runs the benchmarks, or those that are named, on a Prefect server of their own."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks import commands, overhead
+from benchmarks.rig import HERE, Rig
+
+
+def script(rig: Rig, name: str, *arguments: object) -> None:
+    subprocess.run([sys.executable, HERE / f"{name}.py", *map(str, arguments)], env=rig.env)
+
+
+def parts(rig: Rig, peers: Path, repeats: int) -> dict:
+    return {
+        "cold": partial(overhead.cold_start, rig),
+        **{
+            name: partial(overhead.compare, rig, peers, name, repeats)
+            for name in overhead.WORKLOADS
+        },
+        "commands": partial(commands.quick_commands, rig, repeats),
+        "watch": partial(commands.watch, rig, repeats),
+        "limit": partial(commands.shared_limit, rig),
+        "budget": partial(commands.budget, rig),
+        "sandboxes": partial(script, rig, "sandboxes"),
+        "queries": partial(script, rig, "queries", rig.folder / "year"),
+        "viewer": partial(script, rig, "viewer", rig.folder / "viewer"),
+        "scale": partial(overhead.scale, rig),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--peers", type=Path, required=True, help="their virtual environment")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="evalyard-bench-") as folder:
+        rig = Rig(Path(folder))
+        known = parts(rig, options.peers.absolute(), options.repeats)
+        if unknown := set(options.names) - set(known):
+            parser.error(f"there is no {', '.join(unknown)}; choose from {', '.join(known)}")
+        try:
+            for name, run in known.items():
+                if name in (options.names or known):
+                    run()
+        finally:
+            rig.ask("server", "stop")
+
+
+main()
