@@ -102,7 +102,7 @@ class _Bridge:
             os.fdopen(stdout, "wb") as out,
             os.fdopen(stderr, "wb") as err,
         ):
-            for number, data in frames_iter(self._stream, tty=False):
+            for number, data in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
                 target = err if number == 2 else out
                 target.write(data)
                 target.flush()

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.runtime.root import project_root
@@ -72,7 +72,7 @@ class Recipe:
         from docker.utils import tar
 
         folder, name = self._dockerfile.parent, self._dockerfile.name
-        return tar(str(folder), exclude=_left_out(folder), dockerfile=(name, None))
+        return cast(IO[bytes], tar(folder, exclude=_left_out(folder), dockerfile=(name, None)))
 
 
 async def pull(image: str, notice: Notice) -> None:
@@ -104,7 +104,7 @@ def _follow(
 def _left_out(folder: Path) -> list[str]:
     """What `.dockerignore` lists, and what is the project's alone."""
     listing = folder / ".dockerignore"
-    lines = listing.read_text().splitlines() if listing.exists() else []
+    lines = listing.read_text("utf-8-sig").splitlines() if listing.exists() else []
     patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     private = [Path(sys.prefix), *(project_root() / name for name in (".env", ".evalyard", ".git"))]
     patterns += [str(path.relative_to(folder)) for path in private if folder in path.parents]

@@ -36,8 +36,13 @@ def new_labels(run_id: str) -> dict[str, str]:
         "evalyard.run": run_id,
         "evalyard.project": _project(),
         "evalyard.host": _host(),
-        "evalyard.owner": f"{os.getpid()}-{int(time.time())}",
+        "evalyard.owner": owner(),
     }
+
+
+def owner() -> str:
+    """This process, in a form that `is_alive` takes."""
+    return f"{os.getpid()}-{int(time.time())}"
 
 
 def mark_kept(id: str) -> None:
@@ -68,16 +73,17 @@ def _state(id: str, labels: Mapping[str, str]) -> State:
         return "other host"
     with suppress(FileNotFoundError):
         return "kept" if time.time() - _marker(id).stat().st_mtime < KEEP_SECONDS else "dead"
-    return "live" if _is_alive(*map(int, labels["evalyard.owner"].split("-"))) else "dead"
+    return "live" if is_alive(labels["evalyard.owner"]) else "dead"
 
 
-def _is_alive(pid: int, seen_at: int) -> bool:
+def is_alive(owner: str) -> bool:
     import psutil
 
+    pid, seen_at = map(int, owner.split("-"))
     try:
-        owner = psutil.Process(pid)
+        process = psutil.Process(pid)
         # One that is younger than the sandbox has merely been given the same number.
-        return owner.status() != "zombie" and owner.create_time() < seen_at + _CLOCK_SLACK
+        return process.status() != "zombie" and process.create_time() < seen_at + _CLOCK_SLACK
     except psutil.NoSuchProcess:
         return False
 

@@ -59,7 +59,7 @@ def _without_comments(file: SourceFile) -> str:
         return file.content
     directives = (Comment.Preproc, Comment.PreprocFile)
     return "".join(
-        text if kind not in Comment or kind in directives else "\n" * text.count("\n")
+        text if kind[:1] != Comment or kind in directives else "\n" * text.count("\n")
         for kind, text in lexer(stripnl=False, ensurenl=False).get_tokens(file.content)
     )
 

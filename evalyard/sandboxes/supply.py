@@ -1,13 +1,13 @@
 """Fresh sandboxes for one experiment's attempts, and the promise that none is left."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 from typing import Self
 
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
-from evalyard.sandboxes import leftovers, preparation
+from evalyard.sandboxes import dead_runs, leftovers, preparation
 from evalyard.sandboxes.protocol import Backend, Checking, Imaging, Listing, Notice, Order
 from evalyard.sandboxes.sandbox import Sandbox
 from evalyard.sandboxes.waiting import to_the_end
@@ -36,10 +36,12 @@ class Supply:
         self._warm: list[tuple[float, asyncio.Task[Sandbox]]] = []
         self._open: set[asyncio.Task[Sandbox]] = set()
         self._stopping: set[asyncio.Task[None]] = set()
+        self._note = ExitStack()
 
     async def __aenter__(self) -> Self:
         """Raises `UsageError` if no attempt could have a sandbox."""
         try:
+            self._note.enter_context(dead_runs.noting(self._backend.name))
             if isinstance(self._backend, Checking):
                 await self._backend.check(self._notice)
             if isinstance(self._backend, Listing) and (
@@ -60,7 +62,8 @@ class Supply:
         self._warm.clear()
         for opening in list(self._open):
             self._discard(opening)
-        await to_the_end(asyncio.gather(*self._stopping))
+        with self._note:
+            await to_the_end(asyncio.gather(*self._stopping))
 
     async def take(self, warm_next: bool = False, base: Path | None = None) -> Sandbox:
         """A sandbox that nobody has used. With `warm_next`, another is started for the next call.

@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from evalyard.sandboxes import leftovers
+from evalyard.sandboxes import dead_runs, leftovers
 from tests.support import wait_for
 
 AGENT = """
@@ -95,6 +95,8 @@ def test_ctrl_c_then_kill_9_then_keeping(project, backend, kind, write, mark):
             assert (states(backend), sleepers(mark)) == ([], [])
     assert states(backend) == ["dead"]
 
+    if kind == "docker":
+        assert asyncio.run(dead_runs.clear_up()) == 1, "as a run with no sandbox would"
     done = project.cli("run", "one", "fails", "--keep-sandbox", code=1)
     assert (states(backend), sleepers(mark)) == (["kept"], [])
     (kept,) = json.loads(project.cli("sandbox", "list", "--json").stdout)
