@@ -15,6 +15,7 @@ from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
 from evalyard.model.summary import RunSummary
+from evalyard.project.discovery import experiment_files
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import filter_cases, make_plan
 from evalyard.reporters.console import Console
@@ -53,6 +54,12 @@ def rescore_run(project: Project, reference: str, request: Request, console: Con
 def _plan(project: Project, records: Sequence[RunRecord]) -> Plan:
     """Only the run's own experiments are imported, and nothing waits for spans."""
     project = replace(project, config=project.config.model_copy(update={"telemetry": None}))
+    files = experiment_files(project)
+    if gone := [record.experiment for record in records if record.experiment not in files]:
+        raise UsageError(
+            f"The run's experiments/{gone[0]}.py is gone. Put it back, or name another of the "
+            "run's experiments with --experiment."
+        )
     plans = [make_plan(project, Request(selector=record.experiment)) for record in records]
     return replace(
         plans[0],

@@ -1,8 +1,14 @@
-"""`evalyard rescore`, through the real command."""
+"""`evalyard rescore`."""
 
+import asyncio
 import json
 
+import pytest
+
+from evalyard import Answer, define_agent
+from evalyard.authoring.replay import RecordedAgent, Recording
 from evalyard.testing import HttpError, ToolUse
+from tests.scoring.harness import asks, attempt, turn
 
 KEY = "a-dummy-key-that-is-echoed"
 EXPERIMENTS = {
@@ -173,3 +179,40 @@ def test_changed_assertions_give_new_verdicts_with_no_request_to_the_agent(proje
     again = json.loads(project.cli("rescore", "latest", "chat/mended", "--json").stdout)
     [run] = [one["run"] for one in again["experiments"]]
     assert (run["rescored_from"], run["eval_ids"]) == (origin, ["chat/mended"])
+
+    (project.root / "experiments/boxed.py").unlink()
+    assert "experiments/boxed.py is gone" in project.cli("rescore", origin, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "gap"),
+    [
+        ({}, None),
+        ({"file": "Ag=="}, "turn 1 had other files"),
+        ({"answer": "text"}, "turn 2 had other answers"),
+        ({"timeout": 9}, "turn 3 would end otherwise"),
+    ],
+)
+async def test_files_answers_and_timeouts_are_part_of_a_prompt(change, gap):
+    @define_agent
+    async def agent(input, ctx):
+        if input.text == "hang":
+            await asyncio.Event().wait()
+        return turn(asks(), status="waiting") if input.files else "Done."
+
+    def written(file="AQ==", answer="option_id", timeout=0.01):
+        async def test(t):
+            await t.send({"text": "", "files": [{"mime_type": "image/png", "data_base64": file}]})
+            await t.respond(Answer(t.require_input_request(), **{answer: "approve"}))
+            (await t.send("hang", timeout=timeout)).succeeded()
+
+        return test
+
+    live = await attempt(written(), agent)
+    recording = Recording(live.trial.turns)
+    replayed = await attempt(written(**change), RecordedAgent.of("agent", recording))
+    if gap:
+        assert gap in recording.gap
+    else:
+        assert (recording.gap, replayed.statuses) == (None, ["passed", "failed"])
+        assert replayed.trial.turns == live.trial.turns
