@@ -34,7 +34,8 @@ def returned(id):
 def test_the_real_sdk_and_program(tmp_path):
     env = {
         "HOME": str(tmp_path),
-        "PATH": "/usr/bin:/bin",
+        # Built from source, the SDK has no program of its own and takes the one on PATH.
+        "PATH": f"{REPOSITORY}/.tools/bin:/usr/bin:/bin",
         "PYTHONPATH": f"{REPOSITORY}:.",
         "ANTHROPIC_API_KEY": "dummy",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
