@@ -51,6 +51,7 @@ def compare_tallies(
     if obstacle:
         figures["verdict"] = "inconclusive"
     changes = _changes(pairs, alpha / 2)
+    listed: dict[str, Any] = {kind: [c.eval_id for c in found] for kind, found in changes.items()}
     one, other = _side(a, before, pairs, 0), _side(b, after, pairs, 1)
     comparison = Comparison(
         a=one,
@@ -61,7 +62,8 @@ def compare_tallies(
         cost_change_usd=_minus(other.cost_usd, one.cost_usd),
         duration_change_s=_minus(other.duration_s, one.duration_s),
         changes=tuple(change for kind in changes.values() for change in kind),
-        **(rest | {kind: [each.eval_id for each in found] for kind, found in changes.items()}),
+        **rest,
+        **listed,
         **figures,
     )
     return comparison.model_copy(update={"sentences": tuple(comparison_sentences(comparison))})

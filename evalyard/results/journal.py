@@ -82,6 +82,12 @@ def current_lines(segments: Sequence[Path]) -> Iterator[bytes]:
             yield head.string
 
 
+def is_of_attempt(line: bytes) -> bool:
+    """Whether one of the `current_lines` belongs to an attempt, rather than to the whole run."""
+    head = _HEAD.match(line)
+    return head is not None and not head[3].startswith(b'"eval_id":null')
+
+
 def _heads(segments: Sequence[Path]) -> Iterator[re.Match[bytes]]:
     for segment in segments:
         with segment.open("rb") as lines:

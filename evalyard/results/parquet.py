@@ -21,7 +21,7 @@ def write_tables(place: Place, journal: staging.Staged, bench: Path) -> None:
     run = journal.run
     stored = {entry.name: entry for entry in place.entries(layout.RESULTS)}
     names = {table: layout.parquet_file(table, run.run_id, run.experiment) for table in TABLES}
-    size = journal.file.stat().st_size + sum(stored[n].size for n in names.values() if n in stored)
+    size = journal.size + sum(stored[n].size for n in names.values() if n in stored)
     with _connect(size, bench) as connection:
         connection.execute("set session preserve_insertion_order = false")
         for table, name in names.items():

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -10,7 +9,7 @@ from pydantic_core import to_json
 from evalyard.model.run import RunRecord
 from evalyard.results import layout
 from evalyard.results.engine import file_list, literal
-from evalyard.results.journal import current_lines
+from evalyard.results.journal import current_lines, is_of_attempt
 from evalyard.results.places.protocol import Place
 from evalyard.results.rows import run_row
 from evalyard.results.schema import ATTEMPT_TABLES, TABLES
@@ -23,8 +22,10 @@ class Staged:
     """A copy of a journal's current lines, which stays as it is while the run goes on or ends."""
 
     run: RunRecord
-    file: Path
+    files: dict[str, Path]
+    """Where each table's rows are. Leaving out a table that has none spares a scan of it all."""
     longest_line: int
+    size: int
 
 
 def stage(place: Place, run: RunRecord, scratch: Path) -> Staged | None:
@@ -42,20 +43,27 @@ def stage(place: Place, run: RunRecord, scratch: Path) -> Staged | None:
 def _copy(place: Place, run: RunRecord, folder: str, scratch: Path) -> Staged:
     segments = place.fetch(layout.segments(place.entries(folder)), scratch)
     record = to_json({"rows": {"runs": [run_row(run)]}}, inf_nan_mode="null") + b"\n"
-    file = scratch / Path(folder).name
-    with file.open("wb") as copy:
-        longest = max(map(copy.write, chain([record], current_lines(segments))))
-    return Staged(run, file, longest)
+    of_run, of_attempts = (scratch / f"{Path(folder).name}.{part}" for part in ("run", "attempts"))
+    files = {table: of_run for table in TABLES if table not in ATTEMPT_TABLES}
+    unseen = {table: f'"{table}":[{{'.encode() for table in ATTEMPT_TABLES}
+    with of_run.open("wb") as run_lines, of_attempts.open("wb") as attempt_lines:
+        longest = run_lines.write(record)
+        for line in current_lines(segments):
+            copy = attempt_lines if is_of_attempt(line) else run_lines
+            longest = max(longest, copy.write(line))
+            for table in [table for table, start in unseen.items() if start in line]:
+                files[table] = of_attempts
+                del unseen[table]
+        return Staged(run, files, longest, run_lines.tell() + attempt_lines.tell())
 
 
 def select(table: str, files: Sequence[Path], journals: Sequence[Staged]) -> str:
     """SQL for the rows in these Parquet files, as replaced and added to by these journals."""
     stored = f"read_parquet({file_list(files)}, union_by_name = true, hive_partitioning = false)"
     parts = [_no_rows(table)]
-    if journals:
-        parts.append(_journalled(table, journals))
-    if files and journals:
-        owner = _journalled("attempts" if table in ATTEMPT_TABLES else table, journals)
+    if added := _journalled(table, journals):
+        parts.append(added)
+    if files and (owner := _journalled("attempts" if table in ATTEMPT_TABLES else table, journals)):
         parts.append(f"from {stored} anti join ({owner}) using ({', '.join(TABLES[table].key)})")
     elif files:
         parts.append(f"from {stored}")
@@ -69,9 +77,11 @@ def _no_rows(table: str) -> str:
 
 
 def _journalled(table: str, journals: Sequence[Staged]) -> str:
-    rows = " union all ".join(_rows_of(table, journal) for journal in journals)
+    """Empty if these journals have no rows of the table."""
+    rows = " union all ".join(_rows_of(table, one) for one in journals if table in one.files)
     # Each experiment of a run has the sources in its own journal.
-    return f"select distinct on (run_id, file) * from ({rows})" if table == "sources" else rows
+    distinct = rows and table == "sources"
+    return f"select distinct on (run_id, file) * from ({rows})" if distinct else rows
 
 
 def _rows_of(table: str, journal: Staged) -> str:
@@ -88,7 +98,7 @@ def _rows_of(table: str, journal: Staged) -> str:
     return f"""
         select {keys}, unnest(rows.{table}, max_depth := 2)
         from read_json(
-            {file_list([journal.file])}, format = 'newline_delimited', ignore_errors = true,
+            {file_list([journal.files[table]])}, format = 'newline_delimited', ignore_errors = true,
             columns = {{eval_id: 'varchar', attempt: 'bigint', rows: {shape}}},
             maximum_object_size = {max(_MIN_BUFFER, journal.longest_line + 1)},
             hive_partitioning = false

@@ -71,7 +71,6 @@ def test_confirm_names_what_broke_and_excuses_the_rest(project):
     )
     tonight = {"NIGHT": "2", "RATES": json.dumps(RATES | dict.fromkeys(BROKEN, 0))}
     done = project.cli("run", "--confirm", "--json", "--junit", "run.xml", code=1, env=tonight)
-    print(done.stderr[-1500:])
 
     summary = json.loads(done.stdout)
     (part,) = summary["experiments"]
