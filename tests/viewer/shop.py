@@ -1,4 +1,4 @@
-"""A rich store: twelve nights of a support agent under three models, and a coding agent."""
+"""A rich store: five nights of a support agent, under two models at the end; a coding agent."""
 
 import random
 from datetime import UTC, datetime, timedelta
@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from evalyard.results.store import Store
 from tests.store.samples import attempt, ended, run
 
-NIGHTS = 12
+NIGHTS = 5
 FIRST_NIGHT = datetime(2026, 3, 1, 2, tzinfo=UTC)
 FILE = "evals/orders/late_eval.py"
 SOURCE = '''from evalyard import EvalContext, define_eval
@@ -30,7 +30,7 @@ TOPICS = {
 EVALS = [f"{topic}/{name}" for topic, names in TOPICS.items() for name in names.split()]
 BROKEN = ["orders/late", "orders/lost", "orders/split", "orders/customs", "orders/pickup"]
 BROKEN += ["refunds/partial", "refunds/twice", "billing/card", "account/delete"]
-MODELS = {"large": (0.98, 0.021), "medium": (0.84, 0.009), "small": (0.6, 0.002)}
+MODELS = {"large": (1, 0.021), "small": (0.6, 0.002)}
 PATCH = """--- a/cart.py
 +++ b/cart.py
 @@ -10,5 +10,7 @@ class Cart:
@@ -53,7 +53,7 @@ def write(folder):
     """On the last night `support/large` breaks; a filtered rerun of `support/small` follows."""
     store, rng = Store(str(folder)), random.Random(7)
     for night in range(NIGHTS):
-        for model in MODELS:
+        for model in MODELS if night >= NIGHTS - 2 else ["small"]:
             _support(store, rng, night, model, EVALS)
     _support(store, rng, NIGHTS, "small", EVALS[:2])
     record = _record(NIGHTS - 1, "coding/fixer", ["cart/total"], agent="fixer", runs=1)

@@ -1,0 +1,114 @@
+import shutil
+import threading
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from evalyard.results.store import Store
+from tests.support import Project
+from tests.viewer import shop
+from tests.viewer.sites import viewing
+
+PATIENCE_MS = 60_000
+QUIET = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
+CONFIG = """
+    from evalyard import define_config
+
+    config = define_config(name={"en": "Shop assistant", "zh": "商店助手"})
+"""
+
+
+# Not for the session: Playwright holds the thread's event loop, which async tests need.
+@pytest.fixture(scope="package")
+def browser():
+    program = shutil.which("chromium")
+    if not program:
+        pytest.skip("chromium is not installed")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@contextmanager
+def watched(browser, **options):
+    """A tab in which a script error, a broken policy or a request to elsewhere is a failure."""
+    problems = []
+
+    def note_request(request):
+        if not request.url.startswith(("http://127.0.0.1:", "file://")):
+            problems.append(request.url)
+
+    with browser.new_page(**{"locale": "en-US", "timezone_id": "UTC"} | options) as tab:
+        tab.set_default_timeout(PATIENCE_MS)
+        tab.on("pageerror", problems.append)
+        tab.on("request", note_request)
+        tab.on("console", lambda line: "Policy" in line.text and problems.append(line.text))
+        yield tab
+    assert not problems
+
+
+@pytest.fixture
+def new_tab(browser):
+    """Opens tabs of a test's own, for other options or for choices that the site remembers."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(watched(browser, **options))
+
+
+@pytest.fixture(scope="package")
+def shared_tab(browser):
+    """Each new tab costs a process."""
+    with watched(browser, permissions=["clipboard-read", "clipboard-write"]) as tab:
+        yield tab
+
+
+@pytest.fixture
+def tab(shared_tab):
+    yield shared_tab
+    shared_tab.goto("about:blank")
+
+
+@pytest.fixture(scope="session")
+def shop_project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("shop")).write({"evalyard_config.py": CONFIG})
+    shop.write(project.root / ".evalyard")
+    return project
+
+
+@pytest.fixture(scope="session")
+def served(shop_project):
+    with viewing(shop_project) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def export_folder(shop_project):
+    shop_project.cli("view", "--out", "public/evals", "--last", 3)
+    return shop_project.root / "public" / "evals"
+
+
+class Silent(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="session")
+def exported(export_folder):
+    """The export on a plain static host, below a subfolder."""
+    handler = partial(Silent, directory=export_folder.parent)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as host:
+        threading.Thread(target=host.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{host.server_port}/evals/"
+        host.shutdown()
+
+
+@pytest.fixture
+def store(project):
+    """The empty store of the `project`."""
+    project.write({"evalyard_config.py": CONFIG})
+    return Store(str(project.root / ".evalyard"))
