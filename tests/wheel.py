@@ -24,7 +24,7 @@ def wheel(tmp_path_factory):
     root = folder / "venv"
     venv.create(root, symlinks=True)
     python = root / "bin" / "python"
-    install = ["install", "--quiet", "--no-deps", "--no-index", "--no-compile", file]
+    install = ["install", "--quiet", "--no-deps", "--no-index", file]
     subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": root}))
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))

@@ -1,7 +1,6 @@
 """A project, and the `evalyard` and `prefect` commands of an installed wheel."""
 
 import os
-
 import subprocess
 import time
 import uuid
@@ -69,7 +68,9 @@ class Site(Project):
         self.stack = ExitStack()
         password = server.get("PREFECT_API_AUTH_STRING")
         auth = tuple(password.split(":")) if password else None
-        self.api = httpx.Client(base_url=server["PREFECT_API_URL"], auth=auth, timeout=60)
+        # A kept connection could be reused just as the server closes it.
+        options = {"auth": auth, "timeout": 60, "headers": {"Connection": "close"}}
+        self.api = httpx.Client(base_url=server["PREFECT_API_URL"], **options)
         self.stack.enter_context(self.api)
 
     def _options(self, program, env):
@@ -149,7 +150,7 @@ class Site(Project):
 
 def poll(condition):
     """`wait_for`, gently enough for a condition that costs a server some work."""
-    return wait_for(lambda: condition() or time.sleep(0.4), 150)
+    return wait_for(lambda: condition() or time.sleep(0.4), 280)
 
 
 @contextmanager

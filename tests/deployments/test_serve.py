@@ -49,7 +49,8 @@ def outcomes(site, experiment):
     rows = site.rows(
         "attempts",
         "list(eval_id || ' ' || coalesce(outcome, stop_reason) order by eval_id) as found",
-        f"where experiment = '{experiment}' and purpose = 'planned' group by run_id order by run_id",
+        f"where experiment = '{experiment}' and purpose = 'planned' "
+        "group by run_id order by run_id",
     )
     return [row["found"] for row in rows]
 
