@@ -134,3 +134,16 @@ def test_codex_s_failures_are_told_apart(message, retryable):
     reading = parse_codex(json.dumps({"type": "turn.failed", "error": {"message": message}}), {})
     assert getattr(reading.error, "retryable", None) is retryable
     assert reading.turn.status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("message", "status", "retryable"),
+    [
+        ("APIConnectionError: Connection error.", None, True),
+        ("OverloadedError: Error code: 529", 529, True),
+        ("ValueError: unknown provider", None, False),
+    ],
+)
+def test_bub_s_failures_are_told_apart(message, status, retryable):
+    error = {"message": message, "status": status, "retry_after": None, "overflow": False}
+    assert parse_bub(json.dumps({"type": "end", "error": error})).error.retryable is retryable

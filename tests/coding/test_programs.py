@@ -87,7 +87,7 @@ async def test_running_out_of_turns_is_the_agent_s_own_failure(program):
     assert "max_" in of_type(turn, "error")[-1].message
 
 
-@each_program
+@pytest.mark.parametrize("program", [CLAUDE.param, CODEX.param])
 async def test_an_endpoint_that_is_down_is_worth_another_try(program):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
