@@ -81,6 +81,4 @@ def budget(rig: Rig) -> None:
         times.append(rig.time([EVALYARD, "run", *flags], project, {"EVALS": "500"}).seconds)
         rig.catch_up(project)
     free, capped = times
-    print(
-        f"500 attempts under a budget: {capped:.1f} s, {capped / free:.2f} times as long as with none"
-    )
+    print(f"500 attempts under a budget: {capped:.1f} s, {capped / free:.2f} times without one")

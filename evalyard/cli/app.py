@@ -3,12 +3,14 @@
 import gc
 import os
 import sys
+import threading
 from contextlib import suppress
 
 from cyclopts import App, CycloptsError, Parameter
 
 from evalyard.model.errors import StoreError, UsageError
 
+_EXIT_LIMIT = 4
 COMMANDS = {
     "init": "Write a small project that runs at once.",
     "list": "List evals and experiments.",
@@ -45,10 +47,12 @@ def main() -> None:
     with suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
-    if "prefect" in sys.modules:
-        # Everything is stored by now. An ordinary exit would wait for a user's stuck thread, and
-        # for minutes on Prefect's queues when its server has gone.
-        os._exit(code)
+    # Everything is stored by now. Users' exit handlers get their turn, but neither a stuck thread
+    # nor Prefect's queues, when its server has gone, may hold up the exit.
+    impatience = threading.Timer(_EXIT_LIMIT, os._exit, [code])
+    impatience.daemon = True
+    impatience.start()
+    gc.freeze()
     sys.exit(code)
 
 

@@ -15,6 +15,7 @@ from evalyard.reporters.console import Console
 from evalyard.reporters.dispatch import Dispatcher
 from evalyard.results.store import Store
 from evalyard.runtime.threads import in_thread
+from evalyard.sandboxes.dead_runs import clear_up
 from evalyard.tasks.job import Job
 from evalyard.tasks.tries import prepare
 from evalyard.tasks.workbench import Workbench
@@ -41,6 +42,8 @@ async def hold_session(
     async with AsyncExitStack() as stack:
         stack.callback(console.close)
         bench = await stack.enter_async_context(Workbench(plan, console.notice, console.log))
+        if destroyed := await clear_up():
+            console.notice(f"Destroyed {destroyed} sandbox(es) that dead runs had left.")
         await _check(bench, [agenda for agenda in agendas if agenda.wanted])
         await in_thread(store.recover)
         session = Session(plan, bench, Interrupts(bench))

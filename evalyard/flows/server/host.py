@@ -8,7 +8,6 @@ import socket
 import sys
 import time
 from contextlib import ExitStack, suppress
-from typing import Any
 
 from evalyard.flows.server.control import Server, folder, locked
 
@@ -21,9 +20,9 @@ def settings(server: Server) -> dict[str, str]:
     home = folder()
     services = {
         # Unbatched, the recorder falls so far behind that its queue drops task runs.
-        "TASK_RUN_RECORDER_BATCH_SIZE": "500",
+        "TASK_RUN_RECORDER_BATCH_SIZE": "200",
         "TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
-        "EVENT_PERSISTER_BATCH_SIZE": "500",
+        "EVENT_PERSISTER_BATCH_SIZE": "200",
         "EVENT_PERSISTER_FLUSH_INTERVAL": "1",
         "DB_VACUUM_ENABLED": "events,flow_runs",
         "DB_VACUUM_RETENTION_PERIOD": str(_KEPT_DAYS * 24 * 3600),
@@ -34,6 +33,7 @@ def settings(server: Server) -> dict[str, str]:
         "PREFECT_HOME": str(home),
         "PREFECT_SERVER_API_AUTH_STRING": server.password,
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": server.url,
+        "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
@@ -46,21 +46,13 @@ def settings(server: Server) -> dict[str, str]:
 class Host:
     def __init__(self) -> None:
         import uvicorn
-        from prefect.server.api.server import create_app
 
-        self._app = create_app(final=True)
-        self._last_request = time.time()
+        from evalyard.flows.server.front import Front
+
+        self._front = Front()
         self._uvicorn = uvicorn.Server(
-            uvicorn.Config(
-                self._count, interface="asgi3", log_level="warning", timeout_graceful_shutdown=3
-            )
+            uvicorn.Config(self._front, log_level="warning", timeout_graceful_shutdown=3)
         )
-
-    async def _count(self, scope: Any, receive: Any, send: Any) -> None:
-        """A worker holds no lock, so it is known only by its requests."""
-        if "work_" in scope.get("path", "") or "get_scheduled" in scope.get("path", ""):
-            self._last_request = time.time()
-        await self._app(scope, receive, send)
 
     async def serve(self, listener: socket.socket, lock: ExitStack) -> None:
         chores = asyncio.create_task(self._chores(lock))
@@ -74,7 +66,7 @@ class Host:
         while not self._uvicorn.started:
             await asyncio.sleep(0.05)
         gc.freeze()
-        intake = Intake()
+        intake = Intake(lambda: self._front.requests > 0)
         reading = asyncio.create_task(intake.run())
         limit = float(os.environ.get("EVALYARD_SERVER_IDLE", _IDLE_SECONDS))
         users = folder() / "users.lock"
@@ -84,7 +76,7 @@ class Host:
             if intake.busy:
                 continue
             await close_task_runs(ended_ago=5)
-            if time.time() - max(self._last_request, users.stat().st_mtime) > limit:
+            if time.time() - max(self._front.worker_seen, users.stat().st_mtime) > limit:
                 with suppress(BlockingIOError):
                     # Held until the exit, so that a new user waits and then starts a new server.
                     lock.enter_context(locked(users, fcntl.LOCK_EX | fcntl.LOCK_NB))

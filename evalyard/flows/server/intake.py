@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
@@ -24,7 +25,8 @@ _REST = 1.0
 
 
 class Intake:
-    def __init__(self) -> None:
+    def __init__(self, someone_waits: Callable[[], bool]) -> None:
+        self._someone_waits = someone_waits
         self._files: dict[Path, _File] = {}
         self._last_busy = time.monotonic()
 
@@ -49,6 +51,10 @@ class Intake:
         if not ended and file.gives_way():
             self._last_busy = time.monotonic()
             return False
+        # Recording holds the server's loop, so a run or the UI that waits on it goes first.
+        patience = time.monotonic() + _REST
+        while self._someone_waits() and time.monotonic() < patience:
+            await asyncio.sleep(0.02)
         if lines := file.take():
             await publish([event.receive() for line in lines if (event := _parse(line))])
             self._last_busy = time.monotonic()
