@@ -18,7 +18,7 @@ from evalyard.flows.monitor import emit_ending, monitoring, publish_summary
 from evalyard.flows.pool import Pool, Wanted
 from evalyard.flows.session import Session
 from evalyard.flows.sharding.choice import cpu_bound, shards_asked_for, shards_possible
-from evalyard.flows.stops import INTERRUPTED, Budget
+from evalyard.flows.stops import INTERRUPTED, Budget, Stop
 from evalyard.model.attempt import Purpose
 from evalyard.runtime.terminal import printable
 from evalyard.runtime.threads import in_thread
@@ -70,18 +70,33 @@ class ExperimentFlow:
         ledger, bench = self.ledger, self.session.bench
         for name, number in limits_of(ledger.experiment).items():
             await best_effort(declare(name, number))
-        shards = shards_asked_for(self.session.plan)
-        if not shards:
-            shards = shards_possible(self.session.plan, ledger.experiment)
-            await self._in_this_process(await ledger.rest(), "planned", may_hand_over=shards > 1)
-        if not ledger.stop and await ledger.rest():
-            from evalyard.flows.sharding.supervisor import Supervisor
-
-            await Supervisor(self.session, ledger, shards).run()
+        if shards := shards_asked_for(self.session.plan):
+            await self._in_shards(shards)
+        else:
+            await self._wherever_is_quickest()
         if ledger.experiment.settings.confirm and not ledger.stop:
             await self._confirm()
         for key, spans in (await bench.traces.drain(ledger.experiment.id)).items():
             ledger.writer.append_spans(key, spans)
+
+    async def _wherever_is_quickest(self) -> None:
+        ledger = self.ledger
+        shards = shards_possible(self.session.plan, ledger.experiment)
+        await self._in_this_process(await ledger.rest(), "planned", may_hand_over=shards > 1)
+        if ledger.stop or not await ledger.rest():
+            return
+        from evalyard.flows.sharding.shard import CANNOT_LOAD
+
+        # Nobody asked for shards, so a project that cannot be loaded twice is no worse off.
+        if (stop := await self._in_shards(shards)) and stop.message.startswith(CANNOT_LOAD):
+            self.session.bench.notice(f"Going on in one process. {stop.message}")
+            await self._in_this_process(await ledger.rest(), "planned")
+
+    async def _in_shards(self, shards: int) -> Stop | None:
+        from evalyard.flows.sharding.supervisor import Supervisor
+
+        await Supervisor(self.session, self.ledger, shards).run()
+        return self.ledger.stop
 
     async def _in_this_process(
         self, wanted: Sequence[Wanted], purpose: Purpose, *, may_hand_over: bool = False

@@ -56,8 +56,12 @@ def test_a_segfault_costs_only_the_attempt_that_always_causes_it(project):
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="there is only one core")
-def test_a_busy_loop_turns_to_shards_by_itself(project):
-    body = "sum(range(1_500_000))"
-    write(project, 300, body, "max_concurrency=4").cli("run")
-    assert list(outcomes(project).values()) == ["passed"] * 300
-    assert len(list(project.root.glob("process-*"))) > 1
+@pytest.mark.parametrize("loads_twice", [True, False])
+def test_a_busy_loop_turns_to_shards_by_itself_if_it_can(project, loads_twice):
+    write(project, 100, "time.sleep(0.04)", "max_concurrency=4")
+    if not loads_twice:
+        project.write({"evals/once_eval.py": echo_evals(1) + "\n        open('lock', 'x').close()"})
+    done = project.cli("run", "e", "echo")
+    assert list(outcomes(project).values()) == ["passed"] * 100
+    assert (len(list(project.root.glob("process-*"))) > 1) == loads_twice
+    assert ("Going on in one process" in done.stdout) != loads_twice

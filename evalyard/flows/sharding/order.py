@@ -59,8 +59,8 @@ class ShardOrder(Given):
         wanted = [(evals[position], number) for position, number in pairs if position in evals]
         if _fingerprint(wanted) != self.fingerprint:
             raise UsageError(
-                f"A shard found other evals in {project.root} than the run began with. Every "
-                "machine needs the same files, and evals and rows that are the same on each import."
+                f"{project.root} gave other evals than the run began with. Every "
+                "process needs the same files, and evals and rows that are the same on each import."
             )
         return replace(plan, run_id=self.run_id), wanted
 

@@ -21,6 +21,7 @@ from evalyard.runtime.collector import paused_collector
 from evalyard.runtime.loop import run_loop
 from evalyard.tasks.workbench import Workbench
 
+CANNOT_LOAD = "A shard cannot load the project: "
 Tether = Callable[[Interrupts, Pool], AbstractContextManager[object]]
 """Ties a shard to whatever may interrupt it."""
 
@@ -43,6 +44,9 @@ def work(
     try:
         with paused_collector():
             plan, wanted = order.unpack()
+    except UsageError as error:
+        return Stop("halted", f"{CANNOT_LOAD}{error}")
+    try:
         with connect(sharers=order.sharers) as feed:
             return run_loop(_work(order, plan, wanted, Workbench(plan, notice, log), feed, tether))
     except (UsageError, StoreError) as error:
