@@ -1,8 +1,8 @@
-"""Attempts that are neither stored nor shown in Prefect, for `check` and `rescore`."""
+"""Attempts that are neither stored nor shown in Prefect, for `check`."""
 
 import asyncio
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from evalyard.adapters.agent import Agent
 from evalyard.model.attempt import AttemptResult
@@ -16,7 +16,6 @@ from evalyard.tasks.workbench import Workbench
 async def run_attempts(
     plan: Plan,
     wanted: Sequence[tuple[ExperimentPlan, PlannedEval, int, Agent]],
-    on_result: Callable[[AttemptResult], None] = lambda result: None,
 ) -> list[AttemptResult]:
     """Tries each once, and gives the sealed results in the same order."""
     jobs = [Job(plan.run_id, exp, each, number, agent=agent) for exp, each, number, agent in wanted]
@@ -28,10 +27,17 @@ async def run_attempts(
     async def run(job: Job) -> AttemptResult:
         async with slots:
             result, _ = await try_once(job, bench)
-        on_result(result)
         return result
 
     async with Workbench(plan, lambda text: print(printable(text), file=sys.stderr)) as bench:
         for job in {job.experiment.id: job for job in reversed(jobs)}.values():
             await prepare(job, bench)
-        return await asyncio.gather(*map(run, jobs))
+        running = asyncio.gather(*map(run, jobs))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            # Each attempt works in a task of its own, which only stopping its job reaches.
+            for job in jobs:
+                job.stop("interrupted")
+            await running
+            raise

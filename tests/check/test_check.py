@@ -174,4 +174,5 @@ def test_a_signal_ends_it_and_leaves_no_container(project, docker_image, docker_
             process.terminate()
         stdout, stderr = process.communicate()
     assert (process.returncode, stdout) == (130, ""), stderr
+    assert "Traceback" not in stderr
     assert not docker_api.containers(all=True, filters={"name": (project.root / "id").read_text()})
