@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from queue import SimpleQueue
 from typing import Self
@@ -11,6 +12,9 @@ from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.threads import in_thread
+
+# Waking this thread for each attempt would cost a fast run more than its reporters do.
+_GATHER = 0.02
 
 
 class Dispatcher:
@@ -50,6 +54,8 @@ class Dispatcher:
                     self._call(reporter, callback, argument)
                 except BaseException as error:  # Not even `sys.exit` in a reporter stops a run.
                     self._complain(reporter, callback, error)
+            if callback == "on_eval_complete" and self._queue.empty():
+                time.sleep(_GATHER)
 
     def _call(self, reporter: object, callback: str, argument: object) -> None:
         method = getattr(reporter, callback, None)
