@@ -22,6 +22,7 @@ from evalyard.model.errors import UsageError
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.reporters.console import Console
+from evalyard.runtime.threads import in_thread
 
 _body: ContextVar[ExperimentFlow] = ContextVar("body")
 
@@ -45,6 +46,7 @@ async def run_flows(
 
 async def _conduct(feed: Feed, session: Session, ledgers: list[Ledger]) -> None:
     tidying = asyncio.create_task(best_effort(asyncio.gather(close_flow_runs(), feed.tidy())))
+    warming = asyncio.create_task(in_thread(_warm_duckdb))
     bodies = [ExperimentFlow(session, ledger, feed) for ledger in ledgers]
     if session.plan.request.max_concurrency == 1:
         for body in bodies:
@@ -53,7 +55,14 @@ async def _conduct(feed: Feed, session: Session, ledgers: list[Ledger]) -> None:
         for ended in await asyncio.gather(*map(_run_flow, bodies), return_exceptions=True):
             if ended is not None:
                 raise ended
-    await asyncio.gather(tidying, feed.flush())
+    await asyncio.gather(tidying, warming, feed.flush())
+
+
+def _warm_duckdb() -> None:
+    """While the run waits for Prefect or its agent, so that the summary need not wait for this."""
+    from evalyard.results.engine import borrow
+
+    borrow().close()
 
 
 async def _run_flow(body: ExperimentFlow) -> None:
