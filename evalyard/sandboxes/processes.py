@@ -14,7 +14,8 @@ TAG = "EVALYARD_COMMAND"
 """The variable that marks a command and what it starts."""
 
 # Each `stat` comes before any text that a process could choose, so none can be disguised.
-_LIST = """cd /proc || exit; echo $$ "$(readlink self/ns/pid)" "$(cat sys/kernel/random/boot_id)"
+_LIST = """cd /proc || exit; read -r boot <sys/kernel/random/boot_id
+echo $$ "$(readlink self/ns/pid)" "$boot"
 head -c 131072 [0-9]*/stat [0-9]*/cmdline [0-9]*/environ 2>/dev/null; :"""
 _HEADER = re.compile(rb"\n==> (\d+/\w+) <==\n")
 _FIRST_NAMESPACE = "pid:[4026531836]"
