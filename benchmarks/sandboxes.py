@@ -3,7 +3,8 @@
     python benchmarks/sandboxes.py [--attempts 30] [--image evalyard-test:latest] [local] [docker]
 
 Evalyard's figure is the stored duration of attempts that `evalyard run` makes one at a time, from
-asking for the sandbox to having destroyed it. It exits with 1 if a target is missed.
+asking for the sandbox to having stopped it. Meanwhile the next one starts, and the files of the
+last local one are removed. It exits with 1 if a target is missed.
 """
 
 import argparse
@@ -130,9 +131,9 @@ def on_docker(image: str, attempts: int) -> bool:
     plain = with_the_sdk(image, [{name: text} for name, text in FILES.items()], few)
     packed = with_the_sdk(image, [FILES], few)
     print(f"docker: {ours:.0f} ms an attempt")
-    print(f"  SDK, a call for each file: {plain:.0f} ms; ratio {ours / plain:.2f} (target: 0.5)")
-    print(f"  SDK, all files in one call: {packed:.0f} ms; ratio {ours / packed:.2f}")
-    return ours <= plain / 2
+    print(f"  SDK, a call for each file: {plain:.0f} ms; ratio {ours / plain:.2f}")
+    print(f"  SDK, all files in one call: {packed:.0f} ms; ratio {ours / packed:.2f} (target: 0.5)")
+    return ours <= packed / 2
 
 
 if __name__ == "__main__":

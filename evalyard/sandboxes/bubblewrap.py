@@ -11,7 +11,12 @@ from evalyard.sandboxes.protocol import Layout
 
 NOBODY = 65534
 LAYOUT = Layout(
-    workdir="/workspace", home="/home/sandbox", has_root=False, own_processes=True, nearby=True
+    workdir="/workspace",
+    home="/home/sandbox",
+    has_root=False,
+    own_processes=True,
+    starts_idle=True,
+    nearby=True,
 )
 SUPERVISOR = "/run/supervisor.py"
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")

@@ -107,6 +107,7 @@ class DockerBackend(Options):
             workdir=workdir,
             home="/home/sandbox",
             own_processes=True,
+            starts_idle=not self.image_defaults,
             otlp_host=otlp_host,
             nearby=True,
         )

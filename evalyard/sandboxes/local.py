@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from evalyard.model.checking import build
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.runtime.root import evalyard_home, project_root
 from evalyard.runtime.threads import in_thread
-from evalyard.sandboxes import bubblewrap
+from evalyard.sandboxes import bubblewrap, folders
 from evalyard.sandboxes.leftovers import digest, new_labels
 from evalyard.sandboxes.local_machine import LocalMachine, PlainMachine, end_host_processes
 from evalyard.sandboxes.options import Options
@@ -79,7 +78,7 @@ class LocalBackend(Options):
                 self._make_writable(folder / name)
             prefix = Path(order.image) if order.image else None
             if order.saving:
-                await in_thread(_remove, prefix := self._prefix(order.saving))
+                await in_thread(folders.remove, prefix := self._prefix(order.saving))
                 self._make_writable(prefix)
             make = self._isolated if self.isolated else self._plain
             machine, argv = make(folder, prefix, order)
@@ -88,7 +87,11 @@ class LocalBackend(Options):
         finally:
             await in_thread(_close, machine, folder)
 
+    async def finish(self) -> None:
+        await folders.wait_for_removals()
+
     async def find(self, labels: Mapping[str, str]) -> dict[str, dict[str, str]]:
+        await self.finish()
         found = {}
         for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*"):
             with suppress(OSError, ValueError):
@@ -98,7 +101,7 @@ class LocalBackend(Options):
 
     async def destroy(self, id: str) -> None:
         await in_thread(end_host_processes, id)
-        await in_thread(_remove, Path(tempfile.gettempdir(), id))
+        await in_thread(folders.remove, Path(tempfile.gettempdir(), id))
 
     async def find_image(self, key: str) -> str | None:
         prefix = self._prefix(key)
@@ -152,6 +155,7 @@ class LocalBackend(Options):
             temp=str(folder / "tmp"),
             prefix=str(prefix or folder / "prefix"),
             has_root=os.geteuid() == 0,
+            starts_idle=True,
             otlp_host="127.0.0.1",
             nearby=True,
             host_workdir=folder / "work",
@@ -170,13 +174,4 @@ def _close(machine: LocalMachine | None, folder: Path) -> None:
     if machine:
         machine.stop()
     if not (machine and machine.kept):
-        _remove(folder)
-
-
-def _remove(folder: Path) -> None:
-    """Follows no symlink. The tools cope with trees that are locked or too deep for Python."""
-    with suppress(RecursionError):
-        shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        for tool in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-            subprocess.run([*tool, folder], capture_output=True, env={"PATH": _SYSTEM_PATH})
+        folders.remove_soon(folder)

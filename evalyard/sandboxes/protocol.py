@@ -40,6 +40,8 @@ class Layout:
     """Whether `Command.root` can be honoured."""
     own_processes: bool = False
     """Its `/proc` shows nothing but the sandbox: it is a VM, or has a pid namespace of its own."""
+    starts_idle: bool = False
+    """It starts no service of its own, so there is none to tell from an agent's processes."""
     otlp_host: str | None = None
     nearby: bool = False
     """It reaches the internet as this host does: same proxy, mirrors and certificates."""
@@ -102,6 +104,14 @@ class Checking(Protocol):
 
     async def check(self, notice: Notice) -> None:
         """Raises `UsageError` if no machine could be made."""
+
+
+@runtime_checkable
+class Finishing(Protocol):
+    """A backend that tidies up in the background once a machine has stopped."""
+
+    async def finish(self) -> None:
+        """Waits until it has."""
 
 
 @runtime_checkable

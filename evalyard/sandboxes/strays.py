@@ -20,6 +20,8 @@ class Strays:
 
     @asynccontextmanager
     async def during_send(self) -> AsyncIterator[None]:
+        if self._earlier is None and self._machine.layout.starts_idle and not self._tags:
+            self._earlier = set()
         if self._earlier is None:
             try:
                 everything = await processes.running(self._machine, root=False)

@@ -8,7 +8,15 @@ from typing import Self
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
 from evalyard.sandboxes import dead_runs, leftovers, preparation
-from evalyard.sandboxes.protocol import Backend, Checking, Imaging, Listing, Notice, Order
+from evalyard.sandboxes.protocol import (
+    Backend,
+    Checking,
+    Finishing,
+    Imaging,
+    Listing,
+    Notice,
+    Order,
+)
 from evalyard.sandboxes.sandbox import Sandbox
 from evalyard.sandboxes.waiting import to_the_end
 
@@ -63,7 +71,7 @@ class Supply:
         for opening in list(self._open):
             self._discard(opening)
         with self._note:
-            await to_the_end(asyncio.gather(*self._stopping))
+            await to_the_end(self._finish())
 
     async def take(self, warm_next: bool = False, base: Path | None = None) -> Sandbox:
         """A sandbox that nobody has used. With `warm_next`, another is started for the next call.
@@ -82,6 +90,11 @@ class Supply:
             raise
         sandbox.base = base or sandbox.base
         return sandbox
+
+    async def _finish(self) -> None:
+        await asyncio.gather(*self._stopping)
+        if isinstance(self._backend, Finishing):
+            await self._backend.finish()
 
     def _warmed(self) -> asyncio.Task[Sandbox] | None:
         """Each is ordered for two lifetimes, so it may wait for one."""

@@ -49,7 +49,9 @@ async def test_the_next_sandbox_is_warmed_and_an_unused_one_destroyed(backend):
         first = await sandboxes.take(warm_next=True)
         await first.stop()
         (warm,) = await leftovers.survey(backend)
-        assert (await sandboxes.take(warm_next=True)).sandbox_id == warm.id
+        second = await sandboxes.take(warm_next=True)
+        assert second.sandbox_id == warm.id
+    assert not second.machine.layout.host_workdir.parent.exists()
     assert await leftovers.survey(backend) == []
 
 
