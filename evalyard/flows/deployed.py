@@ -1,11 +1,12 @@
 """The flow as a deployment runs it: from ids and small values, in a process of its own."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
-from prefect.context import AsyncClientContext
+from prefect.context import AsyncClientContext, FlowRunContext
 from prefect.states import Failed
 
 from evalyard.flows.agenda import draw_up
@@ -49,6 +50,7 @@ def experiment_flow(
         budget: US dollars that the run may spend.
         project: The project's root, if it is not the working directory.
     """
+    _leave_the_terminal()
     asked: dict[str, Any] = {"selector": experiment, "filters": evals or (), "tags": tags or ()}
     asked |= {"runs": runs, "strict": strict, "budget": budget}
     with connect() as feed:
@@ -64,6 +66,14 @@ def experiment_flow(
                 raise
             print(f"error: {message}", file=sys.stderr)
             return Failed(message=message)
+
+
+def _leave_the_terminal() -> None:
+    """`serve` passes Ctrl-C on, which after the terminal's own would be the second signal."""
+    context = FlowRunContext.get()
+    run = context.flow_run if context else None
+    if run and run.deployment_id and not run.work_pool_name and os.getpgrp() != os.getpid():
+        os.setpgrp()
 
 
 def _plan(project: str | None, asked: dict[str, Any]) -> Plan:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import signal
 from collections.abc import Callable, Mapping
 
 from prefect import get_client
@@ -66,6 +67,8 @@ async def _serve(
     for deployment in deployments:
         await runner.aadd_deployment(deployment)
         say(f"Serving {FLOW_NAME}/{deployment.name}")
+    # Left to asyncio, SIGINT would abandon the runs in progress, still Running.
+    signal.signal(signal.SIGINT, runner.handle_sigterm)
     await runner.start()
 
 

@@ -98,7 +98,11 @@ class Site(Project):
         return process
 
     def call(self, method, path, **body):
-        response = self.api.request(method, path, json=body)
+        def answer():
+            response = self.api.request(method, path, json=body)
+            return response.status_code != 503 and response  # SQLite is busy.
+
+        response = poll(answer)
         assert response.is_success, response.text
         return response.json() if response.content else None
 

@@ -1,6 +1,8 @@
 """`evalyard serve` from an installed wheel, with the shipped automations listening."""
 
 import json
+import os
+import signal
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -27,7 +29,7 @@ def webhook():
 
 
 def serve(site, last):
-    process = site.background("evalyard", "serve")
+    process = site.background("evalyard", "serve", start_new_session=True)
     wait_for(lambda: last in process.log.read_text() or process.poll() is not None)
     assert process.poll() is None
     return process
@@ -63,7 +65,7 @@ def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site
             f"experiments/{experiment}.py": an_experiment("confirm=True"),
             "evals/answer_eval.py": an_eval(),
             "evals/edited_eval.py": an_eval(),
-            "evals/unwanted_eval.py": an_eval("False"),
+            "evals/slow_eval.py": an_eval(send="hang"),
         }
     )
     serving = serve(site, name)
@@ -111,8 +113,12 @@ def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site
     )
     assert f"is served already, for {site.root}" in other.cli("serve", code=2).stderr
 
-    serving.terminate()
-    assert serving.wait(60) == 0
+    slow = site.trigger(deployment, parameters={"evals": ["slow"]})
+    wait_for((site.root / "hanging").exists)
+    os.killpg(serving.pid, signal.SIGINT)  # As Ctrl-C does.
+    assert serving.wait(90) == 0
+    assert site.ending(slow)["type"] == "CANCELLED"
+    assert outcomes(site, experiment)[-1] == ["slow interrupted"]
     assert site.deployment(name)["paused"]
 
 

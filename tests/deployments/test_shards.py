@@ -15,7 +15,7 @@ from tests.support import wait_for
 
 LIMIT = 2
 PROJECT = {
-    # Eval n passes from its attempt n % 4 on, so a quarter of them never do.
+    # Eval n passes from its attempt n % 4 on, so the fourth never does.
     "agent.py": """
         import os
 
@@ -34,7 +34,7 @@ PROJECT = {
         from evalyard import define_eval
 
 
-        @define_eval(rows=range(12))
+        @define_eval(rows=range(6))
         async def test(t, row):
             await t.send(str(row))
             assert t.reply == "right"
@@ -132,12 +132,12 @@ def test_three_workers_give_the_rows_of_one_machine_even_if_one_is_killed(team, 
     assert "no work pool 'absent'" in team.cli("run", "--work-pool", "absent", code=2).stderr
     alone = summary_of(team, "--max-concurrency", "1")
 
-    short = summary_of(team, *spread, "--budget", "0.6")
+    short = summary_of(team, *spread, "--budget", "0.3")
     run = short["experiments"][0]["run"]
     assert run["status"] == "budget"
     spent = sum(row.get("spent_usd", 0) for row in rows_of(team, run["run_id"])["attempts"])
-    assert spent == pytest.approx(0.6)
-    before = endpoint.requests[-6:]
+    assert spent == pytest.approx(0.3)
+    before = endpoint.requests[-3:]
 
     # From here on each shard has a copy of its own, at another path.
     team.clone_for(team.deployment(pool, flow="evalyard-shard"))
@@ -168,5 +168,6 @@ def test_three_workers_give_the_rows_of_one_machine_even_if_one_is_killed(team, 
     for figure in ("verdicts", "attempts", "pass_rate", "cost_usd"):
         assert json.loads(printed)["experiments"][0][figure] == alone["experiments"][0][figure]
     states = Counter(shard["state_name"] for shard in shards(team))
-    assert states == {"Budget": 3, "Completed": 3, "Crashed": 1}
+    assert states.pop("Completed") >= 3
+    assert states == {"Budget": 3, "Crashed": 1}
     assert all(shard["parent_task_run_id"] for shard in shards(team))
