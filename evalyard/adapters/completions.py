@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from evalyard.adapters.converters.reading import get
 from evalyard.adapters.errors import error_for_status, retry_after_seconds
 from evalyard.model.errors import AgentError, UsageError
-from evalyard.runtime.secrets import clip, read_secret
+from evalyard.runtime.secrets import clip, read_secret, remember_address
 
 if TYPE_CHECKING:
     import httpx
@@ -29,6 +29,7 @@ class Endpoint:
 
     def headers(self) -> dict[str, str]:
         """Raises `UsageError` when the variable that should hold the key does not."""
+        remember_address(self.base_url)
         if self.api_key_env is None:
             return {}
         key = read_secret(self.api_key_env)

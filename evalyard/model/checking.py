@@ -11,6 +11,10 @@ from evalyard.model.errors import UsageError, did_you_mean
 P = ParamSpec("P")
 M = TypeVar("M", bound=BaseModel)
 
+# A credential that is cut in the middle could no longer be found and masked.
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = 400
+
 
 def build(model: type[M], caller: str, fields: Mapping[str, Any]) -> M:
     try:
@@ -45,7 +49,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     if problem["type"] == "missing":
         return f"the field {field!r} is required."
     message = problem["msg"].removeprefix("Value error, ")
-    return f"{field or 'the value'} is {reprlib.repr(problem['input'])}. {message}."
+    return f"{field or 'the value'} is {_BRIEF.repr(problem['input'])}. {message}."
 
 
 def _field_names(annotation: Any, seen: set[Any]) -> Iterator[str]:

@@ -55,13 +55,17 @@ def _seal_fields(model: BaseModel, above: tuple[int, ...]) -> BaseModel:
     for name, value in vars(model).items():
         if value is None or name in _IDS or type(value) is datetime:
             continue
-        if (sealed := _seal(value, above)) is not value:
+        if (sealed := _seal(value, above, set())) is not value:
             changed[name] = sealed
     return model.model_copy(update=changed) if changed else model
 
 
-def _seal(value: Any, above: tuple[int, ...]) -> Any:
-    """`above` identifies the containers that the value lies in."""
+def _seal(value: Any, above: tuple[int, ...], looped: set[int]) -> Any:
+    """`above` identifies the containers that the value lies in.
+
+    `looped` are those found to lie in themselves. Each is spelt out only once, since the paths
+    through a graph are too many to follow.
+    """
     kind = type(value)
     if kind is str:
         return seal_text(value)
@@ -71,20 +75,21 @@ def _seal(value: Any, above: tuple[int, ...]) -> Any:
         return value if math.isfinite(value) else None
     if kind is int:
         return _seal_int(value)
-    if id(value) in above:
+    if id(value) in above or id(value) in looped:
+        looped.add(id(value))
         return "[circular]"
     if len(above) >= MAX_DEPTH:
         return "[nested too deep]"
     above = (*above, id(value))
     if kind is tuple or kind is list:
-        items = [_seal(item, above) for item in value]
+        items = [_seal(item, above, looped) for item in value]
         return value if all(a is b for a, b in zip(items, value, strict=False)) else kind(items)
     if kind is dict:
-        return _seal_dict(value, above)
+        return _seal_dict(value, above, looped)
     if isinstance(value, Given | Stored):
         return _seal_fields(value, above)
     try:
-        return _seal(_plain(value), above)
+        return _seal(_plain(value), above, looped)
     except Exception:  # A user's object can raise anything, and its attempt must still be kept.
         return f"[unreadable {kind.__name__}]"
 
@@ -97,15 +102,15 @@ def _seal_int(number: int) -> int | str:
     return number if (masked := mask(str(number))) == str(number) else masked
 
 
-def _seal_dict(mapping: dict[Any, Any], above: tuple[int, ...]) -> dict[str, Any]:
+def _seal_dict(mapping: dict[Any, Any], above: tuple[int, ...], looped: set[int]) -> dict[str, Any]:
     sealed, same = {}, True
     for key, value in list(mapping.items()):
-        name = _seal(key, above)
+        name = _seal(key, above, looped)
         if type(name) is not str:
             name = to_json(name).decode()
         while name in sealed:
             name += "'"
-        sealed[name] = _seal(value, above)
+        sealed[name] = _seal(value, above, looped)
         same = same and name is key and sealed[name] is value
     return mapping if same else sealed
 

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+from urllib.parse import quote, unquote, urlsplit
 
 MIN_LENGTH = 12
 MASK = "[masked]"
 _NAME_PARTS = {"KEY", "TOKEN", "SECRET", "PASSWORD"}
+_IN_QUERY = re.compile(r"(?:key|token|secret|password)=([^&]+)", re.IGNORECASE)
 
 _known: set[str] = set()
 
@@ -14,7 +17,7 @@ def remember(value: str | None) -> None:
     """Has this value masked from now on: as it is, escaped, and line by line as in a diff."""
     if not value or len(value) < MIN_LENGTH or value in _known:
         return
-    forms = {value, *(line.strip() for line in value.splitlines())}
+    forms = {value, quote(value, safe=""), *(line.strip() for line in value.splitlines())}
     for _ in range(2):  # JSON often holds JSON.
         forms |= {escaped for form in forms for escaped in _escapes(form)}
     _known.update(form for form in forms if len(form) >= MIN_LENGTH)
@@ -26,11 +29,23 @@ def _escapes(text: str) -> tuple[str, ...]:
     return as_json, as_json.replace("/", "\\/"), unicode_json, repr(text)[1:-1]
 
 
+def is_secret_name(variable: str) -> bool:
+    """Whether it has KEY, TOKEN, SECRET or PASSWORD as a part."""
+    return not _NAME_PARTS.isdisjoint(variable.upper().split("_"))
+
+
 def remember_environment() -> None:
-    """Remembers each variable that has KEY, TOKEN, SECRET or PASSWORD as a part of its name."""
     for name, value in os.environ.items():
-        if _NAME_PARTS.intersection(name.upper().split("_")):
+        if is_secret_name(name):
             remember(value)
+
+
+def remember_address(url: str) -> None:
+    """Remembers an endpoint's password, and the keys in its query."""
+    parts = urlsplit(url)
+    for value in filter(None, [parts.password, *_IN_QUERY.findall(parts.query)]):
+        remember(value)
+        remember(unquote(value))
 
 
 def read_secret(variable: str) -> str | None:

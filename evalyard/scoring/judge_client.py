@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage
-from evalyard.runtime.secrets import clip, read_secret
+from evalyard.runtime.secrets import clip, read_secret, remember_address
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -44,6 +44,7 @@ class Endpoints:
         if key is None:
             raise JudgeUnusable(f"the judge has no key: set {settings.api_key_env}")
         if (url, key) not in self._clients:
+            remember_address(url)
             self._clients[url, key] = AsyncOpenAI(
                 base_url=url, api_key=key, max_retries=_RETRIES, timeout=None
             )

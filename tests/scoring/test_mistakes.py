@@ -240,3 +240,9 @@ def test_what_must_not_pass_says_why_through_the_command(project, serve):
     assert attempts["refused_key/0039"]["stop_reason"] == "halted"
     assert sum(request.model == "refusing" for request in model.requests) == 1
     assert "python -O" in project.cli("run", code=2, env={"PYTHONOPTIMIZE": "1"}).stderr
+
+
+def test_a_credential_in_the_wrong_field_is_shown_whole_so_that_it_can_be_masked():
+    key = "sk-" + "0123456789" * 17
+    with pytest.raises(UsageError, match=key):
+        evalyard.define_config(judge=key)

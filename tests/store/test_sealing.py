@@ -4,6 +4,7 @@ import itertools
 import json
 from datetime import date
 from pathlib import Path
+from urllib.parse import urlencode
 
 import numpy
 import pytest
@@ -18,7 +19,17 @@ from evalyard.results.schema import TABLES
 from evalyard.results.sealing import seal
 from evalyard.results.store import Store
 from evalyard.runtime import secrets
-from tests.store.samples import MISSED_CALL, SPAN, attempt, ended, full_attempt, reply, run, turn
+from tests.store.samples import (
+    MISSED_CALL,
+    SPAN,
+    attempt,
+    ended,
+    full_attempt,
+    reply,
+    run,
+    save,
+    turn,
+)
 
 
 @dataclasses.dataclass
@@ -75,6 +86,11 @@ def test_a_credential_of_several_lines_is_masked_in_a_diff(secret):
     assert result.diff[0].patch == "+[masked]\n+[masked]\n"
 
 
+def test_a_credential_is_masked_in_an_address(secret):
+    result = seal(attempt(error=f"401 for /chat?{urlencode({'key': secret})}"))
+    assert result.error == "401 for /chat?key=[masked]"
+
+
 def test_ids_are_never_altered_and_only_masked_turns_are_flagged(secret):
     result = seal(attempt(secret, experiment=secret, log=[secret]))
     assert (result.eval_id, result.experiment, result.log) == (secret, secret, ("[masked]",))
@@ -120,6 +136,22 @@ def test_cycles_and_endless_depth_are_cut_and_the_original_is_left_alone(store):
     writer.append(result)
     assert Results(store).attempts("r1") == [result]
     assert "[nested too deep]" in result.model_dump_json()
+
+
+def test_each_node_of_a_graph_is_spelt_out_once():
+    nodes = [{"name": f"node {number}"} for number in range(7)]
+    for node in nodes:
+        node["peers"] = list(nodes)
+    assert json.dumps(sealed_data(nodes[0])).count("node") == 7
+
+
+def test_odd_values_and_ids_reach_parquet_unchanged(tmp_path):
+    store = Store(str(tmp_path / "it's [a]=b*"))
+    odd = ["\0", "null", {"a": 1, "A": 2}, 2**64, 10**400, 5e-324, {"rows": {"attempts": [{}]}}]
+    ids = sorted(['a","rows":{', "a\\", "A", "a", "null", "2020-01-01"])
+    stored = [attempt(name, turns=[turn(data=odd)], usage={"requests": 2**70}) for name in ids]
+    save(store, stored)
+    assert Results(store).attempts("r1") == stored
 
 
 texts = st.text(st.characters(exclude_categories=()))
