@@ -1,4 +1,4 @@
-"""Makes bare `assert` statements record themselves, and dropped coroutines an error.
+"""Makes bare `assert` statements record themselves, and lines that check nothing an error.
 
 `instrument` rewrites a module to call the other public functions here.
 """
@@ -16,6 +16,7 @@ from evalyard.model.errors import AuthoringError
 from evalyard.scoring import arguments
 from evalyard.scoring.display import show
 from evalyard.scoring.grade import PASSED, Grade, truth
+from evalyard.scoring.matcher import Matcher
 
 # No identifier starts with @, so these cannot clash with the module's own names.
 _HOOKS, _COMPLAINT = "@asserts", "@complaint"
@@ -54,7 +55,9 @@ class _Rewriter(ast.NodeTransformer):
             comparison = ast.Constant(type(test.ops[0]).__name__)
             check = _hook("compares", test.left, comparison, test.comparators[0])
         elif isinstance(test, ast.Tuple) and test.elts:
-            check = _hook("refuse_tuple")
+            check = _hook("always_holds", ast.Constant("Drop the brackets around its message."))
+        elif _has_true_alternative(test):
+            check = _hook("always_holds", ast.Constant("Give each side of `or` its own test."))
         else:
             check = _hook("holds", test)
         error = _hook("failure", ast.Name(_COMPLAINT, ast.Load()), *filter(None, [node.msg]))
@@ -64,7 +67,18 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         if isinstance(node.value, ast.Call):
             node.value = _hook("drop", node.value)
+        elif isinstance(node.value, ast.Attribute):
+            node.value = _hook("drop_attribute", node.value)
+        elif isinstance(node.value, ast.Compare):
+            node.value = _hook("drop_comparison", node.value)
         return node
+
+
+def _has_true_alternative(test: ast.expr) -> bool:
+    """As in `"yes" or "sure" in reply`."""
+    is_choice = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or)
+    sides = ast.iter_child_nodes(test) if is_choice else ()
+    return any(isinstance(side, ast.Constant) and side.value for side in sides)
 
 
 def _hook(name: str, *values: ast.expr) -> ast.Call:
@@ -87,8 +101,8 @@ def compares(left: Any, comparison: str, right: Any) -> str | None:
     return _passed() if compare(left, right) else f"{show(left)} {symbol} {show(right)} is false"
 
 
-def refuse_tuple() -> None:
-    raise AuthoringError(f"{here()}: `assert (test, message)` always holds. Drop the brackets.")
+def always_holds(mend: str) -> None:
+    _refuse(f"this `assert` always holds. {mend}")
 
 
 def failure(complaint: str, *message: Any) -> AssertionError:
@@ -105,6 +119,22 @@ def drop(value: Any) -> None:
     """Takes the result of a call that is a statement of its own."""
     if inspect.iscoroutine(value):
         _refuse_awaitable(value)
+    elif isinstance(value, Matcher):
+        _refuse(f"the matcher {value!r} is never applied. Hand it to t.check(value, ...).")
+
+
+def drop_attribute(value: Any) -> None:
+    if inspect.ismethod(value):
+        _refuse(f"this line names a method and checks nothing. Call it: {value.__name__}().")
+
+
+def drop_comparison(value: Any) -> None:
+    _refuse(f"this comparison is {show(value)}, and checks nothing. Put `assert` before it.")
+
+
+def _refuse(problem: str) -> None:
+    if recorder := active.get():
+        recorder.abort(AuthoringError(f"{here()}: {problem}"))
 
 
 def _refuse_awaitable(value: Any) -> None:

@@ -106,8 +106,9 @@ class Judge:
                 return material.graded(question)
             if material is not _DEFAULT:
                 return question(material)
-            if not scope.turns:
-                return Grade(0.0, f"{scope.label} has no turn, so there is nothing to judge")
+            if not any(last_message(record.turn) for record in scope.turns):
+                lacks = "assistant message" if scope.turns else "turn"
+                return Grade(0.0, f"{scope.label} has no {lacks}, so there is nothing to judge")
             return question(_default_material(scope))
 
         return self._recorder.defer(name, grader, SCORE_ONLY)

@@ -1,6 +1,7 @@
 """One try of one test: runs it, scores it, and holds what it left behind."""
 
 import asyncio
+import inspect
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from evalyard.authoring.replay import RecordedAgent, ReplayDriver
 from evalyard.authoring.signals import AdapterFailure as AdapterFailure
 from evalyard.authoring.signals import Stop
 from evalyard.authoring.signals import TurnFailed as TurnFailed
+from evalyard.model.errors import AuthoringError
 from evalyard.model.evidence import AssertionResult, ToolCall, TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage, sum_known
@@ -69,7 +71,7 @@ class Trial:
         stopped_early = False
         try:
             with recording(recorder):
-                await test(self._t, *arguments)
+                _refuse_verdict(await test(self._t, *arguments))
         except BaseException as raised:
             error, stopped_early = self._unexplained(raised), True
         fatal = recorder.fatal
@@ -154,3 +156,15 @@ class Trial:
             if grade.judge_unusable and not handle.weight.optional:
                 return grade.detail
         return None
+
+
+def _refuse_verdict(returned: Any) -> None:
+    """What a test returns is not scored, so it must not be meant as a check."""
+    if inspect.iscoroutine(returned):
+        returned.close()
+        raise AuthoringError("The test returned a call that was never awaited. Add `await`.")
+    if isinstance(returned, int | float):
+        raise AuthoringError(
+            f"The test returned {returned!r}, but only assertions are scored. "
+            "Use `assert` or t.check(value, matcher)."
+        )

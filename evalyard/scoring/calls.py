@@ -5,6 +5,9 @@ from typing import Any
 from evalyard.model.events import ActionCalled, ActionResult, SubagentCalled, SubagentCompleted
 from evalyard.model.evidence import ToolCall, TurnRecord
 
+UNKNOWN = "unknown"
+"""The name of a call of which only the result was reported."""
+
 
 class SubagentCall(ToolCall):
     remote_url: str | None = None
@@ -44,7 +47,7 @@ class Ledger:
         if still_open := self._open.get(result.call_id):
             position = still_open.pop()
         else:
-            position = self._append(record, {"call_id": result.call_id, "name": "unknown"})
+            position = self._append(record, {"call_id": result.call_id, "name": UNKNOWN})
         outcome = {"output": result.output, "status": result.status}
         self.calls[position] = self.calls[position].model_copy(update=outcome)
         return position

@@ -13,7 +13,11 @@ _MEND = "If it reports every action, have the adapter return Turn(events=..., ev
 def unviolated(scope: Scope) -> Grade:
     """The grade of a claim of absence against which nothing was seen."""
     gap = _gap(scope)
-    return PASSED if gap is None else Grade(None, f"cannot be verified: {gap}", unverified=True)
+    return PASSED if gap is None else unverifiable(gap)
+
+
+def unverifiable(gap: str) -> Grade:
+    return Grade(None, f"cannot be verified: {gap}", unverified=True)
 
 
 def _gap(scope: Scope) -> str | None:
@@ -38,5 +42,5 @@ def within_limit(scope: Scope, is_known: Callable[[TurnRecord], bool], gap: str)
             gap = "was cut short, so its usage is incomplete"
         elif is_known(record):
             continue
-        return Grade(None, f"cannot be verified: turn {record.index + 1} {gap}", unverified=True)
+        return unverifiable(f"turn {record.index + 1} {gap}")
     return PASSED

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
@@ -59,15 +59,21 @@ def scored(score: Any, evidence: str) -> Grade:
 
 
 def truth(value: Any) -> bool:
-    """`bool(value)`, refusing what is true only because it was never run."""
+    """`bool(value)`, refusing what is true whatever the agent did."""
     if value is True or value is False:
         return value
     if inspect.isawaitable(value):
         if inspect.iscoroutine(value):
             value.close()
         raise AuthoringError("An awaitable is always true, and this one is not awaited.")
-    if inspect.isgenerator(value) or inspect.isasyncgen(value):
-        raise AuthoringError("A generator is always true. Wrap it in all(...) or any(...).")
+    if isinstance(value, Iterator | AsyncIterator):
+        raise AuthoringError(
+            "A generator or iterator is always true. Wrap it in all(...), any(...) or list(...)."
+        )
+    if isinstance(getattr(value, "exit_code", None), int):
+        raise AuthoringError(
+            "A command's result is always true. Use t.check(result, command_succeeded())."
+        )
     if inspect.isroutine(value) and not inspect.ismodule(getattr(value, "__self__", inspect)):
         raise AuthoringError(f"A method is always true. Call it: {value.__name__}().")
     return bool(value)

@@ -1,6 +1,7 @@
 """The built-in matchers, which `evalyard.expect` exports."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
 from evalyard.model.evidence import Severity
@@ -42,12 +43,21 @@ def _search(name: str, needle: Needle, strip_comments: bool, *, wanted: bool) ->
     def flaw(value: Any) -> str | None:
         if value is None:
             return "the value is None"
-        text = without_comments(str(value)) if strip_comments else str(value)
+        text = without_comments(_text(value, name)) if strip_comments else _text(value, name)
         if found(needle, text) == wanted:
             return None
         return f"{show(needle)} is {'not in' if wanted else 'in'} {show(text)}"
 
     return _matcher(name, flaw)
+
+
+def _text(value: Any, caller: str) -> str:
+    """`<Thing object at 0x...>` lacks any needle, whatever the thing holds."""
+    kind: Any = type(value)
+    is_opaque = kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__
+    if is_opaque or inspect.isroutine(value) or isinstance(value, Iterator):
+        arguments.refuse(caller, "text or data", value, " That has no text of its own.")
+    return str(value)
 
 
 def equals(expected: Any) -> Matcher:

@@ -9,8 +9,9 @@ from evalyard.model.evidence import ToolCall, TurnRecord
 from evalyard.model.usage import Usage
 from evalyard.runtime.secrets import clip
 from evalyard.scoring.arguments import Needle
+from evalyard.scoring.calls import UNKNOWN
 from evalyard.scoring.display import list_calls, plural, show, show_call
-from evalyard.scoring.evidence import unviolated, within_limit
+from evalyard.scoring.evidence import unverifiable, unviolated, within_limit
 from evalyard.scoring.grade import PASSED, Grade
 from evalyard.scoring.matching import fits, found, text_fits
 from evalyard.scoring.transcript import Scope
@@ -36,6 +37,16 @@ class Wanted:
             and text_fits(self.remote_url, getattr(call, "remote_url", None))
             and (self.input is None or fits(self.input, call.input))
         )
+
+    def lacks(self, call: ToolCall) -> str | None:
+        """The part of the call that was not reported, if the call may meet the conditions."""
+        if self.status not in (None, call.status):
+            return None
+        if call.name == UNKNOWN:
+            return "a result whose call was not reported"
+        if _is_named(call, self.name) and self.input is not None and call.input is None:
+            return f"a call of {call.name} whose input was not reported"
+        return None
 
     def closest(self, calls: Sequence[ToolCall]) -> str:
         """The call that looks most like this one, showing whatever has a condition on it."""
@@ -82,6 +93,9 @@ def message_includes(scope: Scope, token: Needle) -> Grade:
 def called(scope: Scope, calls: Sequence[ToolCall], wanted: Wanted, count: int | None) -> Grade:
     matching = [call for call in calls if wanted.accepts(call)]
     if count == 0:
+        for call in () if matching else calls:
+            if part := wanted.lacks(call):
+                return unverifiable(f"turn {call.turn + 1} has {part}")
         return none_of(scope, matching, "a matching call was made")
     if matching and count in (None, len(matching)):
         return PASSED

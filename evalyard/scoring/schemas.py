@@ -1,5 +1,6 @@
 """Validates a value against a Pydantic model, a type annotation or a JSON Schema."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +22,8 @@ def validator(schema: Any) -> Validator:
     """A function that says what is wrong with a value, or `None` when it is valid."""
     if isinstance(schema, str | re.Pattern):
         arguments.refuse("matches", _WANTED, schema, " For a regex, use includes(re.compile(...)).")
+    if inspect.isroutine(schema):
+        arguments.refuse("matches", _WANTED, schema, " For a function, use satisfies(...).")
     try:
         if isinstance(schema, Mapping):
             return _json_schema(json.dumps(dict(schema)))
@@ -59,8 +62,11 @@ def _json_schema(text: str) -> Validator:
     if not schema.keys() & dialect.VALIDATORS.keys():
         hint = " It has no JSON Schema keyword, so anything would pass. To compare, use equals()."
         arguments.refuse("matches", _WANTED, schema, hint)
+    # These keywords pass over what is no object, such as plain text or a missing output.
+    if schema.keys() & {"properties", "required"}:
+        schema.setdefault("type", "object")
     # An empty registry, or a remote `$ref` would be fetched.
-    checker = dialect(schema, registry=Registry())
+    checker = dialect(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
 
     def flaw(value: Any) -> str | None:
         data = value if isinstance(value, str) else json.loads(as_text(value))

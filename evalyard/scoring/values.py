@@ -14,20 +14,30 @@ T = TypeVar("T")
 
 def snapshot(value: T) -> T:
     """A deep copy of data. A function, or what cannot be copied, stays itself."""
+    copied: T = _copy(value, {})
+    return copied
+
+
+def _copy(value: Any, copies: dict[int, Any]) -> Any:
+    """`copies` has each container met so far, so that a cycle is followed only once."""
     if value is None or isinstance(value, str | int | float) or callable(value):
         return value
-    plain: Any = value
+    if (key := id(value)) in copies:
+        return copies[key]
     try:
-        if type(plain) is dict:
-            plain = {key: snapshot(item) for key, item in plain.items()}
-        elif type(plain) in (list, tuple):
-            plain = type(plain)(map(snapshot, plain))
-        elif isinstance(plain, Mapping | Set | list) or _is_record(plain):
-            plain = copy.deepcopy(plain)
+        if type(value) is dict:
+            copies[key] = {}
+            copies[key].update({name: _copy(item, copies) for name, item in value.items()})
+        elif type(value) is list:
+            copies[key] = []
+            copies[key].extend([_copy(item, copies) for item in value])
+        elif type(value) is tuple:
+            copies[key] = tuple(_copy(item, copies) for item in value)
+        elif isinstance(value, Mapping | Set | list) or _is_record(value):
+            copies[key] = copy.deepcopy(value)
     except (TypeError, RecursionError):
-        return value
-    copied: T = plain
-    return copied
+        copies[key] = value
+    return copies.get(key, value)
 
 
 def fields_of(value: Any) -> Any:
