@@ -99,7 +99,8 @@ class _Chat:
             calls = [event for event in step.events if isinstance(event, ActionCalled)]
             if step.status == "failed" or not calls:
                 messages.append({"role": "assistant", "content": message.get("content") or ""})
-                return step.model_copy(update={"events": tuple(events), "usage": combined(usages)})
+                whole = {"events": tuple(events), "usage": combined(usages)}
+                return step.model_copy(update=whole | {"events_complete": True})
             messages.append({key: value for key, value in message.items() if value is not None})
             for call in calls:
                 ctx.keep(Turn(events=tuple(events), usage=combined(usages)))

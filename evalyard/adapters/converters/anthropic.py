@@ -24,6 +24,11 @@ def from_anthropic_message(message: Any, *more: Any) -> Turn:
 
 
 def _events(message: Any) -> Iterator[Event]:
+    if get(message, "tool_calls"):
+        raise TypeError(
+            "This message has tool_calls, so it is not Anthropic's. "
+            "Use from_chat_messages or from_langchain_messages."
+        )
     events = content_events(need(message, "content", "an Anthropic message"))
     if get(message, "role") == "user":
         return (event for event in events if isinstance(event, ActionResult))

@@ -8,6 +8,7 @@ from evalyard.adapters.converters.turns import called, cut_short, said, thought,
 from evalyard.adapters.converters.usage import chat_usage, combined
 from evalyard.model.events import ActionResult, Event
 from evalyard.model.turn import Turn
+from evalyard.model.usage import Usage
 
 
 def from_chat_completion(completion: Any) -> Turn:
@@ -22,7 +23,7 @@ def from_chat_messages(messages: Iterable[Any]) -> Turn:
     A completion may stand for its message, and then brings its usage and its finish reason.
     """
     events: list[Event] = []
-    usages = []
+    usages: list[Usage | None] = []
     choice = None
     for item in messages:
         if choices := get(item, "choices"):
@@ -31,6 +32,8 @@ def from_chat_messages(messages: Iterable[Any]) -> Turn:
             usages.append(chat_usage(get(item, "usage"), get(item, "model")))
         else:
             events += _events(item)
+            if get(item, "role") == "assistant":
+                usages.append(None)
     return whole_turn(
         events,
         combined(usages),
@@ -52,8 +55,11 @@ def _events(message: Any) -> Iterator[Event]:
 
 
 def _assistant_events(message: Any) -> Iterator[Event]:
+    content = get(message, "content")
+    if isinstance(content, list) and any(get(part, "type") == "tool_use" for part in content):
+        raise TypeError("This message is in Anthropic's form. Use from_anthropic_message.")
     yield from thought(text_of(first(message, "reasoning_content", "reasoning")))
-    yield from said(text_of(get(message, "content")) or get(message, "refusal"))
+    yield from said(text_of(content) or get(message, "refusal"))
     for call in get(message, "tool_calls") or ():
         tool = first(call, "function", "custom")
         yield called(get(call, "id"), get(tool, "name"), first(tool, "arguments", "input"))

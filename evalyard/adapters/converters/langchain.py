@@ -18,6 +18,7 @@ from evalyard.adapters.converters.usage import combined, inclusive_usage
 from evalyard.model.events import ActionCalled, ActionResult, Event, InputRequested
 from evalyard.model.turn import InputResponse, Turn
 from evalyard.model.usage import Usage
+from evalyard.scoring.calls import UNKNOWN
 
 _KINDS = {"assistant": "ai", "AIMessageChunk": "ai", "user": "human"}
 _REFUSAL = "User rejected the tool call"  # The words of `HumanInTheLoopMiddleware`.
@@ -108,7 +109,9 @@ def _answer_events(message: Any) -> Iterator[Event]:
             yield _result(block, get(block, "output"))
     yield from said(text_of(blocks))
     for call in [*(get(message, "tool_calls") or ()), *(get(message, "invalid_tool_calls") or ())]:
-        yield called(get(call, "id") or "", get(call, "name") or "unknown", get(call, "args"))
+        tool = get(call, "function") or call  # A graph may keep its messages in OpenAI's form.
+        name = get(tool, "name") or UNKNOWN
+        yield called(get(call, "id") or "", name, first(tool, "args", "arguments"))
 
 
 def _requests(result: Any, messages: list[Any]) -> Iterator[tuple[InputRequested, str | None]]:

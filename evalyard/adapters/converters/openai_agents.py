@@ -23,6 +23,8 @@ def from_openai_agents(result: Any, *, since: Any = ..., model: str | None = Non
     are priced as `model`'s, or else as the experiment's.
     """
     items = list(need(result, "new_items", "a run result"))
+    if get(result, "is_complete") is False:
+        raise TypeError("This run is still streaming. Read its stream_events() to the end first.")
     waiting = [get(item, "raw_item") for item in get(result, "interruptions") or ()]
     asked = [get(item, "raw_item") for item in items if get(item, "type") == "tool_approval_item"]
     if since is ... and {*map(call_id, asked)} - {*map(call_id, waiting)}:

@@ -8,6 +8,7 @@ from evalyard.adapters.converters.turns import (
     ResultStatus,
     approval,
     called,
+    cut_short,
     said,
     thought,
     whole_turn,
@@ -40,7 +41,10 @@ def from_pydantic_ai(result: Any) -> Turn:
     output = get(result, "output")
     requests = list(_requests(output))
     data = None if requests or isinstance(output, str) else plain(output)
-    return whole_turn([*events, *requests], _turn_usage(result, messages), data=data)
+    responses = [message for message in messages if get(message, "kind") == "response"]
+    failure = cut_short(get(responses[-1], "finish_reason")) if responses else None
+    usage = _turn_usage(result, responses)
+    return whole_turn([*events, *requests], usage, data=data, failure=failure)
 
 
 def _accepts_output(part: Any) -> bool:
@@ -82,9 +86,8 @@ def _described(call: Any) -> tuple[str, str, Any]:
     return get(call, "tool_call_id"), get(call, "tool_name"), get(call, "args") or {}
 
 
-def _turn_usage(result: Any, messages: list[Any]) -> Usage | None:
+def _turn_usage(result: Any, responses: list[Any]) -> Usage | None:
     """The run's total also has the requests of agents that its tools delegated to."""
-    responses = [message for message in messages if get(message, "kind") == "response"]
     requests = [_usage(get(one, "usage"), get(one, "model_name")) for one in responses]
     return combined([*requests, *remainder(_usage(get(result, "usage"), None), requests)])
 

@@ -57,7 +57,8 @@ def approval(
 def cut_short(reason: str | None) -> str | None:
     """The failure that a finish reason stands for, in any provider's spelling, if it is one."""
     limits = ("length", "max_tokens", "model_context_window_exceeded")
-    if reason in (*limits, "content_filter", "content-filter", "error"):
+    filters = ("content_filter", "content-filter", "safety")
+    if str(reason).lower() in (*limits, *filters, "pause_turn", "error"):
         return f"The model stopped before it had finished: {reason}."
     return None
 
@@ -65,12 +66,18 @@ def cut_short(reason: str | None) -> str | None:
 def whole_turn(
     events: Iterable[Event], usage: Usage | None, *, data: Any = None, failure: str | None = None
 ) -> Turn:
-    """A turn that lists everything the agent did. It waits if any event asks for input."""
+    """A turn that lists everything the agent did. It waits if any event asks for input.
+
+    With no sign of the model at all, it is not known that the converter was given the whole turn.
+    """
     listed = list(events)
+    complete = bool(listed) or usage is not None or data is not None
     status: TurnStatus = "completed"
     if failure:
         status = "failed"
         listed.append(ErrorEvent(message=failure))
     elif any(event.type == "input.requested" for event in listed):
         status = "waiting"
-    return Turn(status=status, events=tuple(listed), data=data, usage=usage, events_complete=True)
+    return Turn(
+        status=status, events=tuple(listed), data=data, usage=usage, events_complete=complete
+    )

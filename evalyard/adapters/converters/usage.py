@@ -67,7 +67,9 @@ def combined(requests: Iterable[Usage | None]) -> Usage | None:
         return None
     models = {part.model for part in parts if part}
     model = models.pop() if len(models) == 1 else None
-    return total_usage(parts).model_copy(update={"model": model})
+    counts = ("input_tokens", "output_tokens")
+    unknown = {name: None for name in counts if any(get(part, name) is None for part in parts)}
+    return total_usage(parts).model_copy(update={"model": model, **unknown})
 
 
 def remainder(total: Usage | None, requests: Sequence[Usage | None]) -> list[Usage]:
