@@ -63,7 +63,7 @@ class Comparison(Stored):
     different_rows: tuple[str, ...] = ()
     """The same id stands for another row of data on each side."""
     left_out: tuple[str, ...] = ()
-    """Infrastructure errors left one side with no attempt."""
+    """Infrastructure errors, or a run that did not finish, left one side with no attempt."""
 
     sentences: tuple[str, ...] = ()
     """The answer in plain words. The first sentence gives the verdict."""

@@ -80,11 +80,15 @@ def _pair(
 ) -> tuple[dict[str, Pair], dict[str, Any]]:
     """The scores of the evals that pair, and the ids of the rest under each reason."""
     scores_a, scores_b = _scores(a, before, early_exit), _scores(b, after, early_exit)
+    owing = _meant_to_score(a, before, scores_a), _meant_to_score(b, after, scores_b)
     pairs, rest = {}, defaultdict(list)
     for name in dict.fromkeys((*b.eval_ids, *a.eval_ids)):
         x, y = scores_a.get(name), scores_b.get(name)
         if x is None or y is None:
-            if x or y:
+            # Otherwise a run that stopped after its first few evals would pass for the whole.
+            if all(name in owed for owed in owing):
+                rest["left_out"].append(name)
+            elif x or y:
                 rest["only_in_a" if x else "only_in_b"].append(name)
         elif before[name].row_hash != after[name].row_hash:
             rest["different_rows"].append(name)
@@ -93,6 +97,15 @@ def _pair(
         else:
             rest["left_out"].append(name)
     return pairs, rest
+
+
+def _meant_to_score(run: RunRecord, tallies: Tallies, scores: Mapping[str, Score]) -> set[str]:
+    """The evals that have a score, or might have had one if the run had finished them."""
+    return {
+        name
+        for name in run.eval_ids
+        if name in scores or unfinished(tallies.get(name, Tally()), run.settings)
+    }
 
 
 def _scores(run: RunRecord, tallies: Tallies, early_exit: bool) -> dict[str, Score]:

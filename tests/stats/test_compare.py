@@ -122,3 +122,12 @@ def test_runs_of_several_experiments_lead_with_the_gravest_answer(project, night
     assert [other["verdict"] for other in found["others"]] == ["no clear change"]
     assert "hurt" not in project.cli("compare", "r1", "r2", "--experiment", "fine").stdout
     assert "'hurt'?" in project.cli("compare", "fine", "hrut", code=2).stderr
+
+
+def test_a_run_that_stopped_short_of_its_evals_is_inconclusive(nights):
+    nights.add(suite("P", 20))
+    nights.add(suite("-", 20) | suite("P", 3), status="budget")
+    nights.add(suite("P", 3), eval_ids=list(suite("P", 20)), status="killed")
+    for a, b in [("r001", "r002"), ("r001", "r003"), ("r003", "r001"), ("r002", "r003")]:
+        found = nights.compare(a, b)
+        assert (found.verdict, found.paired, len(found.left_out)) == ("inconclusive", 3, 17)
