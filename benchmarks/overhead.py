@@ -1,5 +1,6 @@
-"""Evals of one chat call and one substring check, beside Inspect AI and pydantic-evals."""
+"""Evals of one chat call and one substring check, beside the peers."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -66,26 +67,50 @@ def pydantic_evals(rig: Rig, peers: Path, work: Workload, url: str) -> Timing:
     return rig.time(argv, rig.new_folder(), variables(work, url))
 
 
+def promptfoo(rig: Rig, peers: Path, work: Workload, url: str) -> Timing:
+    folder = rig.new_folder()
+    provider = {"id": "openai:chat:mock", "config": {"apiBaseUrl": url, "apiKey": "unused"}}
+    tests = [
+        {"vars": {"n": n}, "assert": [{"type": "contains", "value": f"the answer is {n}"}]}
+        for n in range(1, work.evals + 1)
+    ]
+    config = {"prompts": ["case {{n}}"], "providers": [provider], "tests": tests}
+    (folder / "promptfooconfig.json").write_text(json.dumps(config))
+    env = {f"PROMPTFOO_DISABLE_{name}": "1" for name in ("TELEMETRY", "UPDATE", "SHARING")}
+    env["PROMPTFOO_CONFIG_DIR"] = str(rig.folder / "promptfoo")
+    argv = [
+        "promptfoo",
+        "eval",
+        "--no-cache",
+        "--no-table",
+        "--no-progress-bar",
+        "-j",
+        work.at_once,
+    ]
+    return rig.time(argv, folder, env, code=100 * (work.evals >= 10))
+
+
+PEERS = {"Inspect AI": inspect, "pydantic-evals": pydantic_evals}
+if shutil.which("promptfoo"):
+    PEERS["promptfoo"] = promptfoo
+
+
 def medians(timings: list) -> tuple:
     return type(timings[0])(*map(median, zip(*timings, strict=True)))
 
 
 def compare(rig: Rig, peers: Path, name: str, repeats: int) -> None:
-    """The three take turns, and the server has caught up before a peer starts."""
+    """They take turns, and the server has caught up before a peer starts."""
     work = WORKLOADS[name]
     with endpoint(work.delay) as url:
         rounds = [
-            (
-                evalyard(rig, work, url),
-                inspect(rig, peers, work, url),
-                pydantic_evals(rig, peers, work, url),
-            )
+            (evalyard(rig, work, url), *(run(rig, peers, work, url) for run in PEERS.values()))
             for _ in range(repeats)
         ]
     ours, *theirs = (medians(list(column)) for column in zip(*rounds, strict=True))
     print(f"{name}: {work.evals} evals, {work.at_once} at once, replies after {work.delay} s")
     print(f"  Evalyard        {describe(ours)}")
-    for peer, timing in zip(("Inspect AI", "pydantic-evals"), theirs, strict=True):
+    for peer, timing in zip(PEERS, theirs, strict=True):
         ratio = f"{timing.seconds / ours.seconds:.2f} times Evalyard's time"
         print(f"  {peer:15} {timing.seconds:6.2f} s, {timing.megabytes:4.0f} MB; {ratio}")
     sys.stdout.flush()
