@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable
+from typing import NoReturn
 
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.runtime.secrets import clip
@@ -44,6 +45,9 @@ class Diff:
     def matches(self, pattern: Needle) -> bool:
         """Whether the pattern is in a changed path or an added line."""
         return self._search(arguments.needle(pattern, "diff.matches")) is not None
+
+    def __bool__(self) -> NoReturn:
+        raise AuthoringError("t.sandbox.diff has no truth value. Use its is_empty().")
 
     def _captured(self) -> Changes:
         if self._changes.problem:

@@ -7,6 +7,7 @@ import pytest
 
 from evalyard import expect
 from evalyard.authoring.asserts import instrument
+from evalyard.authoring.diff_view import Diff
 from evalyard.model.errors import AuthoringError
 from evalyard.sandboxes.commands import CommandResult
 from evalyard.scoring.values import snapshot
@@ -17,6 +18,7 @@ async def ending_with(line, script=("Hello.",)):
     """An eval, as a file under `evals/` is imported, that passes unless its last line counts."""
     source = f"async def test(t):\n turn = await t.send('hi')\n t.check(1, equals(1))\n {line}"
     names = {**vars(expect), "re": re, "ran": CommandResult("", "", exit_code=1)}
+    names["diff"] = Diff(None, "/app")
     exec(compile(instrument(ast.parse(source)), __file__, "exec"), names)
     return await attempt(names["test"], script)
 
@@ -33,6 +35,7 @@ async def ending_with(line, script=("Hello.",)):
         ("return 0.2", "returned 0.2"),
         ("return __import__('asyncio').sleep(0)", "never awaited"),
         ("assert 'Bye' or 'Ciao' in t.reply", "always holds"),
+        ("assert diff", "is_empty"),
         ("assert ran", "command_succeeded"),
         ("assert re.finditer('Bye', t.reply)", "always true"),
         ("assert filter(None, [])", "always true"),
@@ -60,7 +63,9 @@ async def test_lines_that_only_look_like_slips(line):
     assert (await ending_with(line)).outcome == "passed"
 
 
-@pytest.mark.parametrize("value", ["t.reply.lower", "t", "(c for c in t.reply)", "map(str, 'H')"])
+@pytest.mark.parametrize(
+    "value", ["t.reply.lower", "t", "diff", "(c for c in t.reply)", "map(str, 'H')"]
+)
 async def test_a_value_with_no_text_of_its_own_excludes_nothing(value):
     found = await ending_with(f"t.check({value}, excludes('Hello'))")
     assert found.outcome == "errored"
