@@ -8,7 +8,7 @@ demo: .venv/.product
 	$(BIN)/evalyard run --project examples/quickstart
 
 test: .venv/.test
-	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

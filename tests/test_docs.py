@@ -34,7 +34,7 @@ def execute(project, *argv):
     assert done.returncode == 0, f"{argv[-1]}\n{done.stdout}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", filter(blocks_to_run, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(blocks_to_run, PAGES)], ids=lambda page: page.stem)
 def test_the_blocks_of_a_page_run_in_a_new_project(page, project):
     project.cli("init")
     for block in blocks_to_run(page):
