@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from evalyard.model.run import RunRecord
-from evalyard.project.digests import changed_file
+from evalyard.project.digests import changed_input
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
 
 if TYPE_CHECKING:
@@ -26,6 +26,12 @@ class Agenda:
     spent: float = 0.0
     numbers_used: int = 0
     """Confirming attempts are numbered after the planned ones and after these."""
+
+    @property
+    def has_work(self) -> bool:
+        """A run that stopped while it was confirming has work, though no planned attempt."""
+        stopped = self.earlier is not None and self.earlier.status != "completed"
+        return bool(self.wanted) or (stopped and self.experiment.settings.confirm)
 
     def reused_by_run(self) -> dict[str, list[str]]:
         by_run = defaultdict(list)
@@ -80,8 +86,8 @@ def _why_run(experiment: ExperimentPlan, each: PlannedEval, last: "Newest | None
         return f"its newest verdict is {last.verdict}"
     if last.fingerprint != each.fingerprint:
         return "its code, data or settings changed"
-    if file := changed_file(last.inputs):
-        return f"{file} changed"
+    if name := changed_input(last.inputs, doubtful=True):
+        return f"{name} changed"
     if not settings.early_exit and (last.early_exit or last.attempts < settings.runs):
         return f"it has too few attempts for runs={settings.runs}"
     return None

@@ -99,10 +99,14 @@ class Ledger:
 
     def _first_record(self) -> RunRecord:
         experiment = self.experiment
-        now = {"settings": experiment.settings, "timeout_override": self.plan.request.timeout}
+        now: dict[str, Any] = {
+            "settings": experiment.settings,
+            "timeout_override": self.plan.request.timeout,
+        }
         if earlier := self.agenda.earlier:
-            again = {"status": "running", "stop_message": None, "ended_at": None, "findings": None}
-            return earlier.model_copy(update=now | again)
+            findings = None if self.agenda.has_work else earlier.findings
+            again = {"status": "running", "stop_message": None, "ended_at": None}
+            return earlier.model_copy(update={**now, **again, "findings": findings})
         return RunRecord(
             run_id=self.plan.run_id,
             experiment=experiment.id,

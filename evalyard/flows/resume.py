@@ -5,7 +5,7 @@ from dataclasses import replace
 from evalyard.flows.agenda import Agenda
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
-from evalyard.project.digests import changed_file
+from evalyard.project.digests import changed_input
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import make_plan
 from evalyard.results.reader import Results
@@ -13,7 +13,8 @@ from evalyard.results.reader import Results
 _MUST_STAY = ("runs", "early_exit", "strict")
 _MAY_CHANGE = ("max_concurrency", "budget", "confirm")
 _ATTEMPTS = """
-    select eval_id, attempt, outcome, stop_reason, error_kind, fingerprint, inputs, spent_usd
+    select eval_id, attempt, outcome, error_kind, fingerprint, inputs,
+        if(cached_from is null, spent_usd, null) as spent_usd
     from attempts where experiment = ?
 """
 
@@ -42,8 +43,8 @@ def _request_of(record: RunRecord, request: Request) -> Request:
     stored = record.settings.model_dump(include={*_MUST_STAY, *_MAY_CHANGE})
     if record.timeout_override is not None:
         stored["timeout"] = record.timeout_override
-    return Request(
-        **stored | request.model_dump(exclude_none=True) | {"selector": record.experiment}
+    return Request.model_validate(
+        stored | request.model_dump(exclude_none=True) | {"selector": record.experiment}
     )
 
 
@@ -57,7 +58,8 @@ def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Ag
         id = row["eval_id"]
         spent, used = spent + row.get("spent_usd", 0), max(used, row["attempt"] + 1)
         if "outcome" in row and row.get("error_kind") != "infra":
-            if row["fingerprint"] != evals[id].fingerprint or changed_file(row.get("inputs", {})):
+            changed = changed_input(row.get("inputs", {}), doubtful=False)
+            if changed or row["fingerprint"] != evals[id].fingerprint:
                 raise UsageError(_refusal(record, f"{id} has changed since it ran"))
             done.add((id, row["attempt"]))
         if row.get("outcome") == "passed" and record.settings.early_exit:

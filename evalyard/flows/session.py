@@ -36,7 +36,7 @@ Conduct = Callable[[Session, list[Ledger]], Awaitable[None]]
 async def hold_session(
     plan: Plan, agendas: Sequence[Agenda], console: Console, conduct: Conduct | None
 ) -> RunSummary:
-    """`conduct` makes the attempts of the ledgers that have any, and finishes those ledgers."""
+    """`conduct` makes the attempts of the ledgers that have work, and finishes those ledgers."""
     store = Store(plan.project.store)
     own_reporters = _evals_reporters(plan)
     async with AsyncExitStack() as stack:
@@ -55,7 +55,7 @@ async def hold_session(
             console.expect(sum(len(agenda.wanted) for agenda in agendas))
         ledgers = [Ledger(plan, agenda, store, reporters) for agenda in agendas]
         if conduct:
-            await conduct(session, [ledger for ledger in ledgers if ledger.open])
+            await conduct(session, [ledger for ledger in ledgers if ledger.agenda.has_work])
         summaries = [ledger.summary or await ledger.finish() for ledger in ledgers]
         summary = summaries[0] if len(summaries) == 1 else await in_thread(_whole, store, plan)
         reporters.run_complete(summary, own_reporters)

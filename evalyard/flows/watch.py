@@ -12,7 +12,8 @@ from evalyard.flows.agenda import Agenda, draw_up
 from evalyard.flows.connection import use_server
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
-from evalyard.project.digests import changed_file
+from evalyard.project.digests import changed_input
+from evalyard.project.environment import ENV_FILE
 from evalyard.project.loading import load_project
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import make_plan
@@ -28,16 +29,23 @@ class _Seen:
 
     def on_eval_complete(self, result: AttemptResult) -> None:
         key = result.experiment, result.eval_id
-        earlier = self._last[key][1] if result.attempt and key in self._last else {}
+        earlier = self._last[key][1] if key in self._last else {}
         self._last[key] = result.fingerprint, earlier | result.inputs
 
     def affected(self, experiment: ExperimentPlan) -> ExperimentPlan:
         ids = set()
         for each in experiment.evals:
             fingerprint, inputs = self._last.get((experiment.id, each.id), ("", {}))
-            if fingerprint != each.fingerprint or changed_file(inputs):
+            if fingerprint != each.fingerprint or changed_input(inputs, doubtful=False):
                 ids.add(each.id)
+                self._last.pop((experiment.id, each.id), None)
         return experiment.only(ids)
+
+    def settle(self, plan: Plan) -> None:
+        """What a budget or a halt left out waits for an edit too, not for the run's own files."""
+        for experiment in plan.experiments:
+            for each in experiment.evals:
+                self._last.setdefault((experiment.id, each.id), (each.fingerprint, {}))
 
 
 def watch_project(
@@ -61,21 +69,25 @@ def watch_project(
                     plan = replace(plan, experiments=affected).with_reporter(seen)
                     if carry_out(plan, draw_up(plan, force=force)) == 130:
                         return 130
+                    seen.settle(plan)
                     print("\nWatching for changes. Ctrl-C ends it.", flush=True)
             except UsageError as error:
                 print(f"error: {printable(str(error))}", file=sys.stderr)
-            while not next(saves):
+            while not (changes := next(saves)):
                 pass
+            if any(path == str(project.root / ENV_FILE) for _, path in changes):
+                seen = _Seen()
             linecache.checkcache()
             plan = None
 
 
-def _saves(project: Project) -> Iterator[object]:
+def _saves(project: Project) -> Iterator[set[tuple[watchfiles.Change, str]]]:
     """Gives what changed, or nothing after a moment. From its first step on it misses no save."""
     return watchfiles.watch(
         project.root,
         watch_filter=lambda change, path: (
-            is_project_file(path) and not path.startswith(project.store)
+            (is_project_file(path) and not Path(path).is_relative_to(project.store))
+            or path == str(project.root / ENV_FILE)
         ),
         step=10,
         rust_timeout=200,

@@ -8,9 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from evalyard.project.environment import ENV_FILE, settings_in_env_file
 from evalyard.runtime.root import is_project_file, project_relative, project_root
 
 _LENGTH = 20
+DOUBTFUL = "~"
+"""Begins the digest of what may have had no bearing on an attempt, or was changed by the run."""
 
 
 def digest(*parts: str | bytes) -> str:
@@ -37,7 +40,7 @@ def _plain(value: Any, parents: tuple[int, ...]) -> Any:
         return sorted((_plain(item, parents) for item in value), key=repr)
     if hasattr(value, "__qualname__"):
         return value.__qualname__
-    if type(value).__repr__ is object.__repr__ or hasattr(value, "model_dump"):
+    if getattr(type(value), "__repr__", None) is object.__repr__ or hasattr(value, "model_dump"):
         return _plain(value.__getstate__(), parents)
     return repr(value)
 
@@ -47,10 +50,24 @@ def digests_of_files(paths: Iterable[str]) -> dict[str, str]:
     return {project_relative(path): _digest_of_file(Path(path)) for path in sorted(paths)}
 
 
-def changed_file(digests: Mapping[str, str]) -> str | None:
-    """The first of these files that no longer has its digest."""
-    root = project_root()
-    return next((p for p, known in digests.items() if _digest_of_file(root / p) != known), None)
+def doubtful_digest(name: str) -> str:
+    """Of a `$VARIABLE`, the settings in `.env`, or a file."""
+    if name.startswith("$"):
+        return DOUBTFUL + digest_of_value(os.environ.get(name[1:]))
+    if name == ENV_FILE:
+        return DOUBTFUL + digest_of_value(settings_in_env_file())
+    return DOUBTFUL + _digest_of_file(project_root() / name)
+
+
+def changed_input(digests: Mapping[str, str], *, doubtful: bool) -> str | None:
+    """The first of these that no longer has its digest. `doubtful` says whether those count."""
+    for name, known in digests.items():
+        if not known.startswith(DOUBTFUL):
+            if _digest_of_file(project_root() / name) != known:
+                return name
+        elif doubtful and doubtful_digest(name) != known:
+            return name
+    return None
 
 
 def _digest_of_file(path: Path) -> str:

@@ -22,9 +22,10 @@ def discover_evals(project: Project) -> list[Case]:
     folder = project.root / "evals"
     cases: dict[str, Case] = {}
     for path in _files(folder, _SUFFIX):
-        file, source = project_relative(path), digest(path.read_bytes())
+        file, module = project_relative(path), import_file(path)
+        source = digest(path.read_bytes())
         stem = path.relative_to(folder).as_posix().removesuffix(_SUFFIX)
-        for name, definition in _definitions(import_file(path), file).items():
+        for name, definition in _definitions(module, file).items():
             base = stem if name == "test" else f"{stem}/{name}"
             written = digest(source, name, digest_of_value(definition.metadata))
             for id, arguments in _expand(base, definition, file):
@@ -57,7 +58,7 @@ def load_experiment(path: Path) -> Experiment:
 
 def _files(folder: Path, suffix: str) -> list[Path]:
     found = []
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if _is_source_folder(Path(parent, name))]
         found += [Path(parent, n) for n in names if n.endswith(suffix) and not n.startswith(".")]
     return sorted(found)
@@ -65,7 +66,10 @@ def _files(folder: Path, suffix: str) -> list[Path]:
 
 def _is_source_folder(path: Path) -> bool:
     skipped = path.name.startswith(".") or path.name in ("node_modules", "__pycache__")
-    return not skipped and not (path / "pyvenv.cfg").exists()
+    loops = path.is_symlink() and any(
+        p.resolve().is_relative_to(path.resolve()) for p in path.parents
+    )
+    return not skipped and not loops and not (path / "pyvenv.cfg").exists()
 
 
 def _definitions(module: ModuleType, file: str) -> dict[str, Eval]:

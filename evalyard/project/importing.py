@@ -33,7 +33,8 @@ class _Loader(SourceFileLoader):
         return {"mtime": stat.st_mtime_ns & 0xFFFFFFFF, "size": stat.st_size}
 
     def exec_module(self, module: ModuleType) -> None:
-        with inputs.tracking() as files_read[self.path]:
+        inputs.register(self.path)
+        with inputs.tracking(note_readers=True) as files_read[self.path]:
             super().exec_module(module)
 
 
@@ -44,16 +45,17 @@ class _Finder:
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target)
         if spec and type(spec.loader) is SourceFileLoader and is_project_file(spec.loader.path):
-            spec.loader = _Loader(name, spec.loader.path)
+            spec.loader = _Loader(name, os.path.normpath(spec.loader.path))
         return spec
 
 
 def enter(root: Path) -> None:
     """Makes this the project. Whatever was imported from a project before is imported afresh."""
     for name, module in list(sys.modules.items()):
-        if isinstance(module, ModuleType) and vars(module).get("__file__") in files_read:
+        if isinstance(module, ModuleType) and type(vars(module).get("__loader__")) is _Loader:
             del sys.modules[name]
     files_read.clear()
+    inputs.read_by.clear()
     importlib.invalidate_caches()
     set_project_root(root)
     inputs.watch_reads()
@@ -63,9 +65,15 @@ def enter(root: Path) -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
 
 
+def module_name(path: Path) -> str:
+    # A dot, as in `gpt-4.1.py`, would put the module in a package that does not exist.
+    parts = path.relative_to(project_root()).with_suffix("").parts
+    return ".".join(part.replace(".", "%2E") for part in parts)
+
+
 def import_file(path: Path) -> ModuleType:
     """Imports a project file under its dotted path, so that two may share a base name."""
-    name = ".".join(path.relative_to(project_root()).with_suffix("").parts)
+    name = module_name(path)
     known = sys.modules.get(name)
     if known is not None and known.__file__ == str(path):
         return known

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from evalyard.authoring.definitions import Config
 from evalyard.model.errors import UsageError
+from evalyard.project.environment import load_env
 from evalyard.project.importing import enter, import_file
 from evalyard.project.plan import Project
 from evalyard.runtime import secrets
@@ -20,8 +21,7 @@ def load_project(folder: Path | None = None) -> Project:
     """Loads `.env` and the config, and puts the root on `sys.path`. It imports no eval."""
     root = _find_root(folder)
     enter(root)
-    if (root / ".env").is_file():
-        _load_env(root / ".env")
+    load_env(root)
     config = Config()
     if (root / CONFIG_FILE).is_file():
         config = only(Config, import_file(root / CONFIG_FILE), "define_config")
@@ -42,15 +42,6 @@ def _find_root(folder: Path | None) -> Path:
         f"There is no {CONFIG_FILE} or evals/ folder in {Path.cwd()} or above it. "
         "Start a project with `evalyard init`, or name one with --project."
     )
-
-
-def _load_env(path: Path) -> None:
-    from dotenv import load_dotenv
-
-    try:
-        load_dotenv(path, encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UsageError(".env is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def only(kind: type[T], module: ModuleType, maker: str) -> T:

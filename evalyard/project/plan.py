@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PositiveInt
 
@@ -11,6 +11,9 @@ from evalyard.authoring.definitions import Config, Eval, Experiment
 from evalyard.model.base import Given
 from evalyard.model.run import RunSettings
 from evalyard.model.settings import JudgeSettings
+
+if TYPE_CHECKING:
+    from evalyard.project.footprint import Footprint
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -67,6 +70,7 @@ class PlannedEval:
     sandbox: Any
     """The backend, or `None` for a remote agent."""
     fingerprint: str
+    footprint: "Footprint"
 
     @property
     def id(self) -> str:

@@ -15,6 +15,7 @@ from evalyard.model.settings import JudgeSettings
 from evalyard.project.dependencies import Dependencies
 from evalyard.project.digests import digest, digest_of_value
 from evalyard.project.discovery import discover_evals, experiment_files, load_experiment
+from evalyard.project.footprint import Footprint
 from evalyard.project.loading import CONFIG_FILE
 from evalyard.project.plan import Case, ExperimentPlan, Plan, PlannedEval, Project, Request
 from evalyard.project.selection import select, select_experiments
@@ -91,21 +92,33 @@ class _Planner:
             rows = case.definition.rows
             self._datasets.setdefault(case.file, {})[id(rows)] = rows
         self._file_digests: dict[str, str] = {}
+        every = (rows for file in self._datasets.values() for rows in file.values())
+        self._dataset_files = {str(getattr(rows, "path", "")) for rows in every}
+        self._first_digests: dict[str, str] = {}
 
     def plan(self, name: str, file: str, experiment: Experiment, ids: set[str]) -> ExperimentPlan:
         own = self._own_cases(name, experiment)
         settings = self._settings(experiment)
         basis = self._basis(file, experiment, settings)
         resolved: dict[int, tuple[Any, ...]] = {}
+        footprints: dict[str, Footprint] = {}
         evals = []
         for case in own:
             if case.id in ids:
                 key = id(case.definition)
                 if key not in resolved:
                     resolved[key] = self._for_eval(name, experiment, case, basis)
+                if case.file not in footprints:
+                    footprints[case.file] = Footprint(
+                        self.dependencies,
+                        (file, str(self.project.root / case.file)),
+                        self._dataset_files,
+                        self._first_digests,
+                        reusable=settings.revision is not None,
+                    )
                 timeout, origin, judge, sandbox, shared = resolved[key]
-                fingerprint = digest(shared, case.eval_hash)
-                evals.append(PlannedEval(case, timeout, origin, judge, sandbox, fingerprint))
+                hashes = digest(shared, case.eval_hash), footprints[case.file]
+                evals.append(PlannedEval(case, timeout, origin, judge, sandbox, *hashes))
         return ExperimentPlan(name, experiment, settings, tuple(evals), len(evals) < len(own))
 
     def _own_cases(self, name: str, experiment: Experiment) -> list[Case]:

@@ -1,30 +1,47 @@
 """Which project files a piece of user code depends on."""
 
+import importlib
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
+from itertools import accumulate
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from evalyard.runtime.root import is_project_file
+from evalyard.runtime.root import OWN_FOLDER, is_project_file
 
-_seen: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
+ANY_MODULE = ""
+_HAND_BACK = tuple(f"{OWN_FOLDER}{name}{os.sep}" for name in ("datasets", "project", "runtime"))
+_EVENTS = frozenset({"open", "os.scandir", "os.listdir", "os.rename", "exec"})
+
+read_by: dict[str, dict[int, set[str]]] = {}
+"""What each line of each project module has read, and so may have kept for later callers."""
+written: set[str] = set()
+"""The project files that tracked code has written."""
+
+_seen: ContextVar[tuple[set[str], bool] | None] = ContextVar("inputs", default=None)
 
 
 def register(path: str | Path) -> None:
     """Notes a file or folder as an input of the import or attempt in progress."""
-    if (seen := _seen.get()) is not None:
-        seen.add(os.path.abspath(path))
+    if (tracked := _seen.get()) is None:
+        return
+    seen, note_readers = tracked
+    seen.add(path := os.path.abspath(path))
+    if note_readers and (reader := _reader()):
+        read_by.setdefault(reader[0], {}).setdefault(reader[1], set()).add(path)
 
 
 @contextmanager
-def tracking() -> Iterator[set[str]]:
+def tracking(*, note_readers: bool = False) -> Iterator[set[str]]:
     """Collects the absolute paths registered inside the block, its tasks and its threads."""
     seen: set[str] = set()
-    token = _seen.set(seen)
+    token = _seen.set((seen, note_readers))
     try:
         yield seen
     finally:
@@ -33,19 +50,63 @@ def tracking() -> Iterator[set[str]]:
 
 @cache
 def watch_reads() -> None:
-    """From now on, registers each project file that Python reads or lists."""
+    """From now on, registers each project file that Python reads, lists, runs or finds by name."""
     sys.addaudithook(_audit)
+    import_module = importlib.import_module
+
+    # Python raises no event for a module that someone else has imported before.
+    @wraps(import_module)
+    def noting(name: str, package: str | None = None) -> ModuleType:
+        module = import_module(name, package)
+        if _seen.get() is not None:
+            for each in accumulate(getattr(module, "__name__", name).split("."), "{}.{}".format):
+                if path := source_of(each):
+                    register(path)
+        return module
+
+    importlib.import_module = noting
+
+
+def source_of(module: str) -> str | None:
+    """The file of an imported module, if it is the project's."""
+    return _project_path(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
+
+
+def _reader() -> tuple[str, int] | None:
+    """The user's line that gets the content. There is none for an upload or a traceback."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if is_project_file(file):
+            return os.path.normpath(file), line
+        ours = file.startswith(OWN_FOLDER) and not file.startswith(_HAND_BACK)
+        if ours or file.endswith("linecache.py"):
+            return None
+    return ANY_MODULE, 0  # A thread that was given a bare `path.read_text`.
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event == "open":
-        wanted = args[2] & os.O_ACCMODE == os.O_RDONLY
-    elif event in ("os.scandir", "os.listdir"):
-        # The import system lists every folder on `sys.path`, which makes none of them an input.
-        wanted = "importlib" not in sys._getframe(1).f_code.co_filename
-    else:
+    if event not in _EVENTS or _seen.get() is None:
         return
-    if wanted and _seen.get() is not None and isinstance(args[0], str | os.PathLike):
-        path = os.path.abspath(os.fsdecode(args[0]))
-        if is_project_file(path):
+    target, mode = args[0], os.O_RDONLY
+    if event == "open":
+        mode = args[2] & os.O_ACCMODE
+    elif event == "os.rename":
+        target, mode = args[1], os.O_WRONLY
+    elif event == "exec":  # A module that is loaded by its path may come from cached bytecode.
+        target = getattr(target, "co_filename", "")
+        if not target.endswith(".py"):
+            return
+    elif "importlib" in sys._getframe(1).f_code.co_filename:
+        return  # The import system lists every folder on `sys.path`, which makes none an input.
+    if path := _project_path(target):
+        if mode != os.O_RDONLY:
+            written.add(path)
+        if mode != os.O_WRONLY:
             register(path)
+
+
+def _project_path(target: object) -> str | None:
+    if not isinstance(target, str | os.PathLike):
+        return None
+    path = os.path.abspath(os.fsdecode(target))
+    return path if is_project_file(path) else None

@@ -3,7 +3,9 @@
 import os
 from pathlib import Path
 
-_OWN_FOLDER = f"{Path(__file__).parent.parent}{os.sep}"
+OWN_FOLDER = f"{Path(__file__).parent.parent}{os.sep}"
+# A conda or pixi environment may lie in the project, with its standard library.
+_LIBRARIES = (OWN_FOLDER, f"{Path(os.__file__).parent}{os.sep}")
 _NOT_THE_USERS = {"site-packages", "node_modules", "__pycache__", ".git", ".evalyard", ".env"}
 
 _root: Path | None = None
@@ -29,7 +31,7 @@ def is_project_file(path: str) -> bool:
     relative = project_relative(path)
     return (
         relative != path
-        and not path.startswith(_OWN_FOLDER)
+        and not path.startswith(_LIBRARIES)
         and _NOT_THE_USERS.isdisjoint(relative.split(os.sep))
     )
 

@@ -11,7 +11,6 @@ from evalyard.adapters.context import AgentContext
 from evalyard.authoring.trial import Trial
 from evalyard.model.attempt import AttemptResult, Phase
 from evalyard.model.frozen import read_only
-from evalyard.project.digests import digests_of_files
 from evalyard.runtime import inputs
 from evalyard.runtime.threads import call
 from evalyard.scoring.outcome import decide
@@ -21,7 +20,7 @@ from evalyard.tasks.watchdog import Limited
 from evalyard.tasks.workbench import CLEANUP_LIMIT, Workbench
 
 if TYPE_CHECKING:
-    from evalyard.adapters.tracing.traces import AttemptTrace
+    from evalyard.adapters.tracing.attempt import AttemptTrace
     from evalyard.sandboxes.changes import Changes
     from evalyard.sandboxes.sandbox import Sandbox
 
@@ -60,7 +59,7 @@ class Attempt:
     async def perform(self) -> AttemptResult:
         """Raises nothing, whatever the user's code does."""
         started_at = datetime.now(UTC)
-        with inputs.tracking() as files:
+        with inputs.tracking(note_readers=True) as files:
             await self._work_within_limits()
         self._enter("score")
         evidence = await self._collect()
@@ -74,7 +73,7 @@ class Attempt:
             started_at=started_at,
             duration_s=time.monotonic() - self._started,
             phases=self._phases,
-            inputs=digests_of_files(files),
+            inputs=self.job.eval.footprint.digests(files),
             log=tuple(self._lines),
             diagnostics=tuple(self._diagnostics),
         )
@@ -217,7 +216,7 @@ class Attempt:
 
     async def _step(self, name: str, function: Callable[[], Any]) -> None:
         """A failure here is only a diagnostic."""
-        step = Limited(self.bench.watchdog, call(function), CLEANUP_LIMIT)
+        step = Limited(self.bench.watchdog, call(function), CLEANUP_LIMIT, interruptible=False)
         error = await step.wait(_PATIENCE["remote"])
         if step.timed_out:
             self._diagnostics.append(f"{name} was given up after {CLEANUP_LIMIT:g} s.")

@@ -80,7 +80,8 @@ class Watchdog:
                 f"{place} blocks the event loop, which holds up every other attempt. "
                 "Use an async call there, or a plain `def` agent, which runs in a thread."
             )
-        if again and (culprit.check_time() or culprit.cut_short or self.interrupted):
+        unwanted = culprit.cut_short or (self.interrupted and culprit.interruptible)
+        if again and (culprit.check_time() or unwanted):
             raise Broken
 
 
@@ -103,7 +104,10 @@ class Limited:
         work: Coroutine[Any, Any, object],
         seconds: float,
         on_timeout: Callable[[], None] = lambda: None,
+        *,
+        interruptible: bool = True,
     ) -> None:
+        self.interruptible = interruptible
         self.blocked = 0.0
         self.blocked_at: str | None = None
         self.timed_out = self.cut_short = False

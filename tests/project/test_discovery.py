@@ -89,3 +89,20 @@ def test_rows_have_the_same_hash_only_when_they_are_equal(a, b):
     same = json.dumps(a, sort_keys=True) == json.dumps(b, sort_keys=True)
     assert (digest_of_value(a) == digest_of_value(b)) == same
     assert digest_of_value({"a": a, "b": b}) == digest_of_value({"b": b, "a": a})
+
+
+def test_linked_folders_are_entered_once_and_a_name_may_hold_a_dot(project, tmp_path):
+    files = {
+        "../suite/v1.2_eval.py": EVALS,
+        "evals/own_eval.py": EVALS,
+        "experiments/_base.py": EXPERIMENT,
+        "experiments/gpt-4.1.py": "from ._base import experiment",
+    }
+    project.write(files)
+    (project.root / "evals/linked").symlink_to(tmp_path / "suite")
+    (tmp_path / "suite/back").symlink_to(project.root / "evals")
+    listing = json.loads(project.cli("list", "--tag", "smoke", "--json").stdout)
+    assert [it["id"] for it in listing["evals"]] == ["linked/v1.2", "own"]
+    assert [it["id"] for it in listing["experiments"]] == ["gpt-4.1"]
+    (project.root / "evals/gone_eval.py").symlink_to("nowhere")
+    assert "evals/gone_eval.py could not be imported" in project.cli("list", code=2).stderr

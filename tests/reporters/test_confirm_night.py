@@ -86,6 +86,9 @@ def test_confirm_names_what_broke_and_excuses_the_rest(project):
     assert part["pass_rate"] == planned.count("passed") / 200
     assert 200 + part["confirm_attempts"] == len(rows) <= 300
 
+    again = project.cli("run", "--resume", "--json", code=1, env=tonight)
+    assert json.loads(again.stdout)["regressed"] == BROKEN
+
     def events(event, resource):
         wanted = {"event": {"name": [event]}, "resource": {"id": [resource]}}
         return wait_for(

@@ -7,12 +7,13 @@ from tests.running.kit import read_until
 
 FILES = {
     "experiments/e.py": """
+        import os
         from evalyard import define_experiment, define_sandbox_agent
         from evalyard.sandboxes import local_sandbox
 
         @define_sandbox_agent(revision="1")
         async def agent(input, ctx):
-            print("asked", ctx.eval_id, flush=True)
+            print("asked", ctx.eval_id, os.environ.get("WORD"), flush=True)
             return input.text
 
         experiment = define_experiment(agent=agent, sandbox=local_sandbox(isolated=False))
@@ -97,6 +98,10 @@ def test_watch_reruns_what_a_save_affects_and_survives_a_broken_file(project):
             for edit, affected in EDITS:
                 project.write(edit)
                 assert asked(read_until(process, "Watching")) == [affected]
+            for word in ("first", "second"):
+                project.write({".env": f"WORD={word}"})
+                assert asked(lines := read_until(process, "Watching")) == ALL
+                assert f"asked module {word}\n" in lines
             project.write({"words.py": "WORD = ("})
             assert "evals/module_eval.py could not be imported" in process.stderr.readline()
             project.write({"words.py": "WORD = 'broken'"})

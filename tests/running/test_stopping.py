@@ -129,3 +129,27 @@ def test_kills_at_random_moments_lose_and_double_nothing(project, service, prefe
     project.cli("run", "e", "echo/0000")
     assert len(project.rows("attempts", rest="where outcome = 'passed'")) % evals == 1
     wait_for(lambda: all(prefect.flow_run(id)["state_type"] != "RUNNING" for id in flow_runs))
+
+
+def test_an_interrupt_does_not_break_a_cleanup_that_blocks(project):
+    experiment = """
+        import asyncio, time
+        from evalyard import define_agent, define_experiment
+
+        async def teardown(ctx):
+            time.sleep(1)
+            print("torn down", flush=True)
+
+        @define_agent(teardown=teardown)
+        async def agent(input, ctx):
+            print("waiting", flush=True)
+            await asyncio.sleep(600)
+
+        experiment = define_experiment(agent=agent)
+    """
+    http_project(project, "", 1).write({"experiments/e.py": experiment})
+    with project.start("run") as process:
+        read_until(process, "waiting")
+        process.send_signal(signal.SIGINT)
+        assert "torn down" in process.stdout.read()
+    assert process.returncode == 130

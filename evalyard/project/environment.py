@@ -1,0 +1,49 @@
+"""The project's `.env`."""
+
+import os
+from pathlib import Path
+
+from evalyard.model.errors import UsageError
+from evalyard.runtime.secrets import is_secret_name
+
+ENV_FILE = ".env"
+
+_named: set[str] = set()
+_set_by_file: dict[str, str] = {}
+
+
+def load_env(root: Path) -> None:
+    """Replaces no variable that is set, but for those that an earlier call set."""
+    for name, value in _set_by_file.items():
+        if os.environ.get(name) == value:
+            del os.environ[name]
+    _set_by_file.clear()
+    _named.clear()
+    if not (root / ENV_FILE).is_file():
+        return
+    from dotenv.main import DotEnv
+
+    try:
+        values = DotEnv(root / ENV_FILE, encoding="utf-8-sig", override=False).dict()
+        _named.update(values)
+        _set_by_file.update(
+            {k: v for k, v in values.items() if v is not None and k not in os.environ}
+        )
+        os.environ.update(_set_by_file)
+    except UnicodeEncodeError:
+        raise UsageError(
+            f"{ENV_FILE} has letters that this locale lacks. Set PYTHONUTF8=1."
+        ) from None
+    except ValueError:
+        raise UsageError(f"{ENV_FILE} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"{ENV_FILE} cannot be read: {error.strerror}.") from None
+
+
+def is_setting(name: str) -> bool:
+    """Whether the variable may steer an agent. A new credential changes no behaviour."""
+    return not is_secret_name(name) and not name.startswith(("EVALYARD_", "PREFECT_"))
+
+
+def settings_in_env_file() -> dict[str, str | None]:
+    return {name: os.environ.get(name) for name in _named if is_setting(name)}
