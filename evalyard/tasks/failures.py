@@ -4,19 +4,19 @@ import os
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 from evalyard.adapters.errors import retry_after_seconds
 from evalyard.authoring.trial import AdapterFailure, TurnFailed
 from evalyard.model.attempt import ErrorKind, Phase
 from evalyard.model.errors import AgentError, AuthoringError, SandboxError, UsageError
-from evalyard.runtime.root import is_project_file, project_relative
+from evalyard.runtime.root import OWN_FOLDER, is_project_file, project_relative
 from evalyard.runtime.secrets import clip
 
 RETRY_WAITS = (1.0, 2.0, 4.0, 8.0, 16.0)
 _EARLY_SECONDS = 5
 _EARLY_RETRIES = 2
-_HIDDEN = (f"{Path(__file__).parent.parent}{os.sep}", f"{os.sep}asyncio{os.sep}")
+_HIDDEN = (OWN_FOLDER, f"{os.sep}asyncio{os.sep}")
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,22 @@ _OUR_OWN = (AdapterFailure, AuthoringError, UsageError)
 
 
 def _adapter_trouble(error: BaseException, elapsed: float) -> tuple[ErrorKind, int, float | None]:
-    """Goes by shape and name, so that httpx, requests and the vendors' SDKs are all understood."""
+    """Goes by shape and name, so that HTTP clients and the vendors' SDKs are all understood."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)
-        status = getattr(response, "status_code", None) or getattr(cause, "status_code", None)
+        status = _first_of((response, cause), "status_code") or _first_of((cause,), "status")
         if status in (401, 403):
             return "infra", 0, None
         if isinstance(status, int) and (status == 429 or status >= 500):
-            header = getattr(response, "headers", {}).get("retry-after")
+            header = (_first_of((response, cause), "headers") or {}).get("retry-after")
             return "infra", len(RETRY_WAITS), retry_after_seconds(header)
         if {"TransportError", "ConnectionError"} & {base.__name__ for base in type(cause).mro()}:
             return "infra", len(RETRY_WAITS), None
     return "agent", _EARLY_RETRIES if elapsed < _EARLY_SECONDS else 0, None
+
+
+def _first_of(holders: tuple[object, ...], name: str) -> Any:
+    return next(filter(None, (getattr(holder, name, None) for holder in holders)), None)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -73,7 +77,11 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         if error is None:
             return
         yield error
-        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        else:
+            reason = getattr(error, "reason", None)  # Where urllib keeps the cause.
+            error = reason if isinstance(reason, BaseException) else error.__cause__
 
 
 def describe(error: BaseException) -> str:
