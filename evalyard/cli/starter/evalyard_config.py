@@ -1,6 +1,6 @@
 from evalyard import define_config
 from evalyard.sandboxes import local_sandbox
 
-# A plain temporary folder is fine for the starter's own agent. For an agent that a model drives,
-# use local_sandbox() or docker_sandbox().
-config = define_config(sandbox=local_sandbox(isolated=False))
+# For agents that work on files. It needs bubblewrap; docker_sandbox() is the other choice.
+# An agent that calls a model from inside needs local_sandbox(network=True).
+config = define_config(sandbox=local_sandbox())
