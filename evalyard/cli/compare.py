@@ -1,20 +1,28 @@
 """`evalyard compare`."""
 
 import json
+import sys
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.comparison import Comparison
+from evalyard.model.errors import UsageError
+from evalyard.reporters.overview import fit
 from evalyard.results.comparison import compare
-from evalyard.results.reader import open_results
+from evalyard.results.reader import Results, open_results
+from evalyard.results.wording import name_some
 from evalyard.runtime.terminal import printable
 
 
 def command(
-    a: Annotated[str, Parameter(help="Before: a run, latest, previous, or an experiment id.")],
-    b: Annotated[str, Parameter(help="After, named in the same way.")],
+    a: Annotated[
+        str | None, Parameter(help="Before: a run or an experiment. Default: previous.")
+    ] = None,
+    b: Annotated[
+        str | None, Parameter(help="After, named in the same way. Default: latest.")
+    ] = None,
     /,
     *,
     experiment: Annotated[str | None, Parameter(help="Only this experiment of the runs.")] = None,
@@ -22,17 +30,30 @@ def command(
     project: ProjectOption = None,
 ) -> int:
     """Say whether B is worse than A, or whether it is noise."""
+    if a is None and b is None:
+        a, b = "previous", "latest"
+    if a is None or b is None:
+        raise UsageError(
+            "Name both A and B, or neither to compare the latest run with the previous."
+        )
     with open_results(project) as results:
         comparisons = compare(results, a, b, experiment)
-    if as_json:
-        gravest, *others = (one.model_dump(mode="json") for one in comparisons)
-        print(json.dumps({**gravest, "others": others}))
-    else:
-        print(printable("\n\n".join(map(_text, comparisons))))
+        if as_json:
+            gravest, *others = (one.model_dump(mode="json") for one in comparisons)
+            print(json.dumps({**gravest, "others": others}))
+        else:
+            text = "\n\n".join(_text(results, one) for one in comparisons)
+            print(fit(printable(text), sys.stdout))
     return 0 if all(one.ok for one in comparisons) else 1
 
 
-def _text(comparison: Comparison) -> str:
+def _text(results: Results, comparison: Comparison) -> str:
     sides = (("A", comparison.a), ("B", comparison.b))
     heading = [f"{label}: {side.experiment}, run {side.run_id}" for label, side in sides]
-    return "\n".join([*heading, *(f"  {sentence}" for sentence in comparison.sentences)])
+    lines = [*heading, *(f"  {sentence}" for sentence in comparison.sentences)]
+    # Two runs alone may call chance what B's history and reruns have established.
+    (run,) = results.runs(comparison.b.experiment, comparison.b.run_id)
+    if run.findings and run.findings.regressed:
+        ids = name_some(run.findings.regressed)
+        lines.append(f"With its history and reruns as well, B confirmed these regressions: {ids}.")
+    return "\n".join(lines)

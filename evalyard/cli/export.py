@@ -18,6 +18,7 @@ from evalyard.project.loading import load_project
 from evalyard.project.selection import select
 from evalyard.results.export import trajectories
 from evalyard.results.reader import Results
+from evalyard.results.wording import counted
 
 Format = Literal["atif", "jsonl"]
 Documents = Iterable[dict[str, Any]]
@@ -41,7 +42,7 @@ def command(
     documents = _documents(results, results.resolve(run), evals, format)
     if out is not None:
         paths = _write(documents, out, format)
-        print(json.dumps(paths) if as_json else f"Wrote {len(paths)} file(s): {out}")
+        print(json.dumps(paths) if as_json else f"Wrote {counted(len(paths), 'file')}: {out}")
     elif as_json:
         print(json.dumps(list(documents)))
     else:

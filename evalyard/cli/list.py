@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 
 from evalyard.cli.options import JsonOption, ProjectOption, reserve_stdout
 from evalyard.runtime.terminal import printable
@@ -60,7 +61,7 @@ def _first_line(text: str | None) -> str:
     return (text or "").partition("\n")[0]
 
 
-def _section(title: str, rows: list[tuple[str, ...]]) -> str:
+def _section(title: str, rows: Sequence[tuple[str, ...]]) -> str:
     width = min(max((len(row[0]) for row in rows), default=0), 48)
     lines = (f"  {id:<{width}}  {'  '.join(filter(None, rest))}".rstrip() for id, *rest in rows)
     return "\n".join([f"{title} ({len(rows)})", *lines])

@@ -1,5 +1,6 @@
 """`evalyard report`."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ from cyclopts import Parameter
 
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.summary import ExperimentSummary
+from evalyard.reporters.overview import fit
 from evalyard.results.reader import open_results
 from evalyard.results.summary import summarise
 from evalyard.results.wording import name_some
@@ -27,7 +29,8 @@ def command(
     if as_json:
         print(summary.model_dump_json(ensure_ascii=True))
     else:
-        print(printable("\n\n".join("\n".join(_lines(one)) for one in summary.experiments)))
+        text = "\n\n".join("\n".join(_lines(one)) for one in summary.experiments)
+        print(fit(printable(text), sys.stdout))
     return 0
 
 

@@ -158,10 +158,12 @@ def _dry_json(agendas: "Sequence[Agenda]") -> dict[str, list[dict[str, object]]]
 
 
 def _dry_text(agendas: "Sequence[Agenda]") -> str:
+    from evalyard.results.wording import counted
+
     lines = []
     for agenda in agendas:
         running = {each.id for each, _ in agenda.wanted}
-        lines.append(f"{agenda.experiment.id}: {len(agenda.wanted)} attempt(s) to make")
+        lines.append(f"{agenda.experiment.id}: {counted(len(agenda.wanted), 'attempt')} to make")
         for id, reason in agenda.reasons.items():
             lines.append(f"  {'run  ' if id in running else 'reuse'}  {id}  ({reason})")
     return printable("\n".join(lines)) or "No eval's newest verdict is a failure: nothing to run."

@@ -28,7 +28,8 @@ def command(selector: str | None = None, /, *, project: ProjectOption = None) ->
         for name in set(os.environ) - inherited - {"DO_NOT_TRACK", "no_proxy"}:
             del os.environ[name]
         if server:
-            print(f'Prefect is at {server.url}. For its command: eval "$(evalyard server env)"')
+            print(f"Prefect is at {server.url}")
+            print('To point the `prefect` command at it: eval "$(evalyard server env)"')
         experiments = {each.id: each.definition for each in plan.experiments}
         serve(plan.project, experiments, lambda text: print(printable(text), flush=True))
     return 0

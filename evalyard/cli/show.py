@@ -1,10 +1,12 @@
 """`evalyard show`: a run, or an eval's attempts in full."""
 
+import sys
+
 from pydantic_core import to_json
 
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.attempt import AttemptResult
-from evalyard.model.errors import UsageError
+from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.project.selection import select
 from evalyard.reporters import overview, transcript
 from evalyard.results.reader import Results, open_results
@@ -29,7 +31,7 @@ def command(
     Parameters
     ----------
     run
-        A run id or its start, `latest` (the default) or `previous`. It may be left out.
+        A run id or its start, `latest` (the default), `previous`, or an experiment's id.
     eval
         An eval's id or its start.
     experiment
@@ -38,7 +40,8 @@ def command(
         Only the eval's attempt with this number.
     """
     with open_results(project) as results:
-        run_id, eval = _locate(results, run, eval)
+        run_id, named, eval = _locate(results, run, eval)
+        experiment = experiment or named
         if eval is not None:
             found = _attempts(results, run_id, experiment, eval, attempt)
             print(_as_json(found) if json else "\n\n\n".join(map(transcript.render, found)))
@@ -49,18 +52,39 @@ def command(
     return 0
 
 
-def _locate(results: Results, run: str | None, eval: str | None) -> tuple[str, str | None]:
-    """A lone argument that is no run is an eval, in the newest run that has it."""
+def _locate(
+    results: Results, run: str | None, eval: str | None
+) -> tuple[str, str | None, str | None]:
+    """The run, experiment and eval that are meant.
+
+    A first argument that is no run is an experiment or, if it stands alone, an eval. It then
+    means the newest run that has it.
+    """
     try:
-        return results.resolve(run or "latest"), eval
+        return results.resolve(run or "latest"), None, eval
     except UsageError:
-        query = "select max(run_id) as id from attempts where starts_with(eval_id, $1)"
-        exact = f"{query} and eval_id = $1"
-        if run not in (None, "latest", "previous") and eval is None:
-            for row in (*results.rows(exact, [run]), *results.rows(query, [run])):
-                if row:
-                    return row["id"], run
+        if run is None or run in ("latest", "previous"):
+            raise
+        experiments = _newest(results, "experiment", "runs")
+        evals = _newest(results, "eval_id", "attempts") if eval is None else {}
+        if run in evals:
+            return evals[run], None, run
+        if run in experiments:
+            return experiments[run], run, eval
+        if begun := [run_id for id, run_id in evals.items() if id.startswith(run)]:
+            return max(begun), None, run
+        ending = sorted(id for id in evals if id.endswith(f"/{run}"))
+        hint = did_you_mean(run, [*experiments, *evals][:5000])
+        if ending:
+            hint = f" Did you mean {ending[0]!r}?"
+        if hint:
+            raise UsageError(f"There is no run, experiment or eval {run!r}.{hint}") from None
         raise
+
+
+def _newest(results: Results, column: str, table: str) -> dict[str, str]:
+    rows = results.rows(f"select {column} as id, max(run_id) as run_id from {table} group by all")
+    return {row["id"]: row["run_id"] for row in rows}
 
 
 def _show_run(results: Results, run_id: str, experiment: str | None, json: bool) -> None:
@@ -71,7 +95,8 @@ def _show_run(results: Results, run_id: str, experiment: str | None, json: bool)
     started = min(one.run.started_at for one in summary.experiments)
     print(f"Run {run_id}, started {started:%Y-%m-%d %H:%M:%S} UTC")
     for one in summary.experiments:
-        print("\n" + overview.render(one, one.verdicts, len(one.verdicts)))
+        text = overview.render(one, one.verdicts, len(one.verdicts))
+        print("\n" + overview.fit(text, sys.stdout))
 
 
 def _attempts(

@@ -11,12 +11,13 @@ from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.reporters import failure, overview
 from evalyard.reporters.progress import Progress
+from evalyard.results.wording import counted
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import printable, spelt_out
 
 FAILURES_IN_FULL = 50
 """Each later one gets a single line."""
-PASSES_LISTED = 200
+PASSES_LISTED = 30
 """A run with more attempts than this lists no passes, which would bury its failures."""
 _LISTED_AT_END = 20
 _CAUSES_AT_END = 5
@@ -31,11 +32,13 @@ class Console:
 
     def __init__(self, quiet: bool = False, stream: TextIO | None = None) -> None:
         self._quiet = quiet
-        self._progress = Progress(stream or sys.stdout)
+        self._stream = stream or sys.stdout
+        self._progress = Progress(self._stream)
         self._lock = threading.RLock()
         self._expected: int | None = None
         self._several_experiments = False
-        self._failures = 0
+        self._described: dict[tuple[str, ...], str] = {}
+        """The attempt that each failure was told in full for."""
         self._causes: Counter[str] = Counter()
         self._outages: dict[str, str] = {}
         """How each infrastructure error was first worded, by its gist."""
@@ -64,7 +67,8 @@ class Console:
             self._progress.total = sum(experiment.attempts for experiment in plan.experiments)
         if not self._quiet:
             names = ", ".join(experiment.id for experiment in plan.experiments)
-            self._write(spelt_out(f"Run {plan.run_id}: {names}; attempts: {self._progress.total}"))
+            attempts = counted(self._progress.total, "attempt")
+            self._write(spelt_out(f"Run {plan.run_id}: {attempts} of {names}"))
             with self._lock:
                 self._progress.start()
 
@@ -89,7 +93,10 @@ class Console:
                 self._write(f"{count:>7}  {cause}")
         for experiment in summary.experiments:
             listed = overview.troubled(experiment)
-            self._write("\n" + overview.render(experiment, listed, _LISTED_AT_END))
+            text = overview.render(experiment, listed, _LISTED_AT_END)
+            self._write("\n" + overview.fit(text, self._stream))
+        if summary.exit_code == 1 and self._described:
+            self._write("\nFor transcripts: `evalyard show EVAL` or `evalyard view`.")
 
     def _report_failure(self, result: AttemptResult) -> None:
         cause = failure.cause(result)
@@ -102,10 +109,14 @@ class Console:
             self._causes[cause] += 1
         if repeated:
             return  # A dead endpoint is one piece of news, however many attempts it stops.
-        self._failures += 1
-        if self._failures > FAILURES_IN_FULL:
+        # An error is the same news in any eval, and a failed assertion only in its own.
+        news = (result.experiment, "" if result.error else result.eval_id, *failure.explain(result))
+        if first := self._described.get(news):
+            self._write(self._line(result, f"the same as {first}"), result.outcome)
+        elif len(self._described) >= FAILURES_IN_FULL:
             self._write(self._line(result, failure.reason(result)), result.outcome)
         else:
+            self._described[news] = spelt_out(f"{result.eval_id} (attempt {result.attempt})")
             self._write(failure.describe(result), result.outcome)
 
     def _line(self, result: AttemptResult, remark: str) -> str:

@@ -97,14 +97,16 @@ def explain(result: AttemptResult) -> Iterator[str]:
 
 
 def explain_error(result: AttemptResult) -> Iterator[str]:
-    phase = f" in {result.error_phase}" if result.error_phase else ""
+    phase = "" if result.error_phase in (None, "test") else f" in the {result.error_phase} phase"
     tries = f", after {result.retries + 1} tries" if result.tries else ""
     message = indent(clip(result.error or "", _MAX_TEXT), "  ").lstrip()
     yield f"{result.error_kind} error{phase}{tries}: {message}"
     # Where the network broke or the clock ran out says nothing about the user's code.
     if result.traceback and result.error_kind in ("agent", "eval"):
-        last = result.traceback.rstrip().split("\n")[-_TRACEBACK_LINES:]
-        yield from (f"  {clip(line, 300)}" for line in last)
+        lines = result.traceback.rstrip().split("\n")
+        while lines and lines[-1].strip() in (result.error or ""):
+            lines.pop()  # It ends with the message, which stands above.
+        yield from (f"  {clip(line, 300)}" for line in lines[-_TRACEBACK_LINES:])
 
 
 def explain_assertion(assertion: AssertionResult) -> str:

@@ -1,6 +1,9 @@
 """A run's summary as text. Every figure comes from the summary; this only words it."""
 
+import shutil
+import textwrap
 from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 from evalyard.model.summary import EvalSummary, ExperimentSummary
 from evalyard.runtime.terminal import spelt_out
@@ -70,3 +73,16 @@ def render(experiment: ExperimentSummary, listed: Sequence[EvalSummary], limit: 
         lines.append(f"  and {more} more: evalyard show {experiment.run.run_id}")
     lines += [f"  {remark}" for remark in remarks(experiment)]
     return spelt_out("\n".join(lines))
+
+
+def fit(text: str, stream: TextIO) -> str:
+    """For a terminal, breaks long lines between words, so that each id stays whole."""
+    if not stream.isatty():
+        return text
+    wrapper = textwrap.TextWrapper(
+        shutil.get_terminal_size().columns,
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return "\n".join(map(wrapper.fill, text.split("\n")))

@@ -1,6 +1,7 @@
 """One attempt in full, as text: its assertions, transcript and diff."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from textwrap import indent
 from typing import Any
@@ -19,9 +20,7 @@ def render(result: AttemptResult) -> str:
     sections = {
         "Error": failure.explain_error(result) if result.error else (),
         "Retried": (retry.reason for retry in result.tries),
-        "Assertions": (
-            _labelled(one.status, failure.explain_assertion(one)) for one in result.assertions
-        ),
+        "Assertions": _assertions(result),
         "Transcript": (line for record in result.turns for line in _turn(record)),
         "Diff": _diff(result),
         "Log": result.log,
@@ -51,6 +50,15 @@ def _facts(result: AttemptResult) -> Iterator[str]:
         yield f"classified as {result.failure_class} ({result.failure_reason})"
     if result.stop_reason or result.skip_reason or result.scored_only:
         yield failure.reason(result)
+
+
+def _assertions(result: AttemptResult) -> Iterator[str]:
+    """Those that one call recorded, as `verify` does two, are told apart by name."""
+    names = Counter(source for source, _ in {(one.source, one.name) for one in result.assertions})
+    for one in result.assertions:
+        place, newline, finding = failure.explain_assertion(one).partition("\n")
+        name = f"  ({failure.one_line(one.name)})" if one.source and names[one.source] > 1 else ""
+        yield _labelled(one.status, f"{place}{name}{newline}{finding}")
 
 
 def _turn(record: TurnRecord) -> Iterator[str]:

@@ -23,24 +23,25 @@ ENGLISH: Words = {
     "retried": "Attempts that passed only after a retry: {count}.",
     "first_run": "There is no earlier complete run to compare with.",
     "since": "Since the previous run: {verdict}",
-    "confirm_attempts": "Attempts spent on confirmation, and in no rate: {count}.",
+    "confirm_attempts": "Reruns made to confirm, which count in no rate: {count}.",
     "confirmed": "Confirmed regressions: {ids}. Each stays one until it passes or "
     "`evalyard accept` takes it as the new normal.",
     "suite_dropped": "The suite as a whole fell below its history by more than chance explains. "
     "`evalyard accept --all` takes that as the new normal.",
     "excused": "Failures excused as flakiness: {ids}.",
     "accepted": "Failures excused because they were accepted: {ids}.",
-    "never_passed": "Failures with no pass in their history: {ids}. "
+    "never_passed": "Not excused, because their history has no pass before this run: {ids}. "
     "`evalyard accept` takes one as known.",
     "undecided": "Failures that stand because their reruns gave too little evidence: {ids}.",
     "worse": "Worse, by more than chance explains: {figures}.",
     "better": "Better, by more than chance explains: {figures}.",
-    "no clear change": "No clear change: {figures}.",
+    "no clear change": "No clear change overall: {figures}.",
     "only_evals": "No clear change overall, but some evals regressed: {figures}.",
     "figures": "{a} to {b}, {difference} points (95% interval {low} to {high}, p {p}; "
     "paired evals: {paired})",
-    "errors": "Inconclusive: infrastructure errors left out {left_out} of {evals} evals.",
-    "no_pairs": "Inconclusive: no eval has attempts that count, on the same row, on both sides.",
+    "errors": "Inconclusive: infrastructure errors or unfinished attempts left out "
+    "{left_out} of {evals} evals.",
+    "no_pairs": "Inconclusive: no eval has a usable result in both runs, on the same data.",
     "side_reused": "Inconclusive: a run that reused cached passes has no rates. "
     "Run it with --force.",
     "unlike_early_exit": "Inconclusive: with early exit only pass@runs is known, "
@@ -56,7 +57,7 @@ ENGLISH: Words = {
     "only_in_a": "Only in A: {ids}.",
     "only_in_b": "Only in B: {ids}.",
     "different_rows": "Not paired, because their rows differ: {ids}.",
-    "left_out": "Left out for infrastructure errors: {ids}.",
+    "left_out": "Left out for infrastructure errors or unfinished attempts: {ids}.",
     "errored_sides": "Errored attempts: {a} in A, {b} in B.",
     "retried_sides": "Attempts that passed only after a retry: {a} in A, {b} in B.",
     "cost": "Cost per attempt: ${a:.4f} to ${b:.4f}.",
@@ -74,9 +75,9 @@ def summary_sentences(summary: ExperimentSummary, words: Words = ENGLISH) -> lis
     }
     return [
         _rate(summary, words),
-        *(words[key].format(count=count) for key, count in counts.items() if count),
-        *_change(summary, words),
         *_findings(summary, words),
+        *_change(summary, words),
+        *(words[key].format(count=count) for key, count in counts.items() if count),
     ]
 
 
@@ -170,6 +171,11 @@ def _lists(change: Comparison, fields: Sequence[str], words: Words) -> Iterator[
 def name_some(ids: Sequence[str], words: Words = ENGLISH) -> str:
     named = ", ".join(ids[:NAMED])
     return words["more"].format(ids=named, count=len(ids) - NAMED) if len(ids) > NAMED else named
+
+
+def counted(count: int, noun: str) -> str:
+    """English only, as in `1 attempt` and `2 attempts`."""
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def percent(rate: float) -> str:

@@ -35,6 +35,8 @@ def test_show(stored, command):
     assert sorted(parts, key=text.index) == parts
     assert r"\x1b[2J抱歉" in command("show", "latest", "orders/lo").stdout
     assert "in run r001" in command("show", "old").stdout
+    assert command("show", "baseline").stdout == run
+    assert command("show", "baseline", "orders/late").stdout == text
     (found,) = json.loads(command("show", "previous", "orders/late", "--json").stdout)
     assert (found["run_id"], found["outcome"]) == ("r001", "passed")
     assert json.loads(command("show", "r002", "--json").stdout)["exit_code"] == 1
@@ -57,6 +59,14 @@ def test_sql_gives_a_table_json_and_csv_in_which_text_stays_text(stored, command
     assert "tool_calls" in command("sql", "show tables").stdout
 
 
+def test_compare_takes_the_last_two_runs_and_recalls_what_was_confirmed(nights, command):
+    nights.add({"a": "P", "b": "P"})
+    nights.add({"a": "P", "b": "F"}, findings={"regressed": ["b"]})
+    text = command("compare").stdout
+    assert text == command("compare", "previous", "latest").stdout
+    assert text.endswith("B confirmed these regressions: b.\n")
+
+
 def test_accept(stored, command):
     assert "Nothing to accept" in command("accept", "orders/lost").stdout
     assert command("accept", "orders").stdout == "Accepted in baseline: orders/late.\n"
@@ -65,6 +75,8 @@ def test_accept(stored, command):
 
 MISTAKES = {
     ("show", "r9"): "There is no run 'r9'",
+    ("show", "late"): "Did you mean 'orders/late'?",
+    ("show", "baselin"): "Did you mean 'baseline'?",
     ("show", "r00"): "2 runs start with",
     ("show", "latest", "orders/lat3"): "Did you mean 'orders/late'?",
     ("show", "--attempt", "0"): "--attempt needs an eval",

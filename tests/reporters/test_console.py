@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from evalyard.reporters import Console, console, failure
+from evalyard.reporters import Console, console, failure, overview, transcript
 from evalyard.reporters.dispatch import Dispatcher
 from tests.store.samples import MISSED_CALL, attempt
 
@@ -79,6 +79,40 @@ def test_a_halt_is_not_followed_by_its_own_cause_again(nights):
 def test_after_many_failures_each_gets_one_line():
     text = printed(*(failed(f"e{n}") for n in range(console.FAILURES_IN_FULL + 5)))
     assert text.count("rerun:") == text.count("FAILED") - 5 == console.FAILURES_IN_FULL
+
+
+def crashed(eval_id):
+    message = "ValueError: 1 bad field\n  status"
+    frames = f'Traceback:\n  File "experiments/a.py", line 7\n    build()\n{message}\n'
+    error = {"error": f"experiments/a.py:7: {message}", "traceback": frames, "error_kind": "agent"}
+    return attempt(eval_id, outcome="errored", assertions=[], **error)
+
+
+def test_an_error_is_told_once_with_its_frames():
+    text = printed(crashed("a"), crashed("b"))
+    assert (text.count("bad field"), text.count("build()")) == (1, 1)
+    assert text.endswith("ERRORED b (attempt 0): the same as a (attempt 0)\n")
+
+
+def test_an_eval_that_fails_alike_again_gets_one_line():
+    again = failed().model_copy(update={"attempt": 1})
+    text = printed(failed(), again, failed(detail="another cause"), failed("other"))
+    assert "FAILED orders/late (attempt 1): the same as orders/late (attempt 0)\n" in text
+    assert text.count("rerun:") == 3
+
+
+def test_assertions_of_one_call_are_told_apart():
+    gates = [MISSED_CALL | {"name": name} for name in ("no_tampering", "verify")]
+    text = transcript.render(attempt(outcome="failed", assertions=gates))
+    assert "(no_tampering)" in text and "(verify)" in text
+
+
+def test_only_a_terminal_gets_wrapped_lines_and_ids_stay_whole(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    text, stream = "  Flaky: orders/late, orders/lost-parcel.", io.StringIO()
+    assert overview.fit(text, stream) == text
+    stream.isatty = lambda: True
+    assert overview.fit(text, stream) == "  Flaky: orders/late,\n    orders/lost-parcel."
 
 
 def test_a_rerun_that_fails_gets_one_line():

@@ -67,7 +67,9 @@ def test_a_run_that_reused_anything_has_verdicts_but_no_rates_and_is_no_history(
     assert "no rates" in said(summary)
     nights.add({"a": "P", "b": "P"})
     assert nights.latest().change.a.run_id == "r001"
-    assert "Since the previous run: No clear change: 50.0% to 100.0%" in said(nights.latest())
+    assert "Since the previous run: No clear change overall: 50.0% to 100.0%" in said(
+        nights.latest()
+    )
 
 
 def test_missing_attempts_never_pass_in_a_live_run(nights):
