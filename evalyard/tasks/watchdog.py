@@ -30,6 +30,7 @@ class Watchdog:
     def __init__(self, notice: Callable[[str], None]) -> None:
         self._notice = notice
         self._named: set[str] = set()
+        self._to_name: list[str] = []
         self._lost = 0.0
         self._last_beat = self._last_sample = time.monotonic()
         self._suspect: Limited | None = None
@@ -63,6 +64,16 @@ class Watchdog:
         while not self._closed.wait(_BEAT):
             if time.monotonic() - self._last_beat > _STALL:
                 signal.pthread_kill(main, signal.SIGURG)
+            # Not in the signal handler, which may be running on top of a blocked `print`, and
+            # not here, where waiting for the same output would end the watch.
+            while self._to_name:
+                threading.Thread(target=self._name, args=[self._to_name.pop()], daemon=True).start()
+
+    def _name(self, place: str) -> None:
+        self._notice(
+            f"{place} blocks the event loop, which holds up every other attempt. "
+            "Use an async call there, or a plain `def` agent, which runs in a thread."
+        )
 
     def _sample(self, number: int, frame: FrameType | None) -> None:
         """Runs on top of the blocking code, and so in the context of its attempt."""
@@ -76,10 +87,7 @@ class Watchdog:
         place = culprit.blocked_at
         if place and culprit.blocked > _WORTH_NAMING and place not in self._named:
             self._named.add(place)
-            self._notice(
-                f"{place} blocks the event loop, which holds up every other attempt. "
-                "Use an async call there, or a plain `def` agent, which runs in a thread."
-            )
+            self._to_name.append(place)
         unwanted = culprit.cut_short or (self.interrupted and culprit.interruptible)
         if again and (culprit.check_time() or unwanted):
             raise Broken

@@ -131,7 +131,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(project, service, prefe
     wait_for(lambda: all(prefect.flow_run(id)["state_type"] != "RUNNING" for id in flow_runs))
 
 
-def test_an_interrupt_does_not_break_a_cleanup_that_blocks(project):
+def test_the_watchdog_breaks_neither_a_slow_print_nor_a_cleanup_that_blocks(project):
     experiment = """
         import asyncio, time
         from evalyard import define_agent, define_experiment
@@ -142,14 +142,18 @@ def test_an_interrupt_does_not_break_a_cleanup_that_blocks(project):
 
         @define_agent(teardown=teardown)
         async def agent(input, ctx):
-            print("waiting", flush=True)
+            print("flooding", "x\\n" * 200_000, "waiting", flush=True)
             await asyncio.sleep(600)
 
         experiment = define_experiment(agent=agent)
     """
     http_project(project, "", 1).write({"experiments/e.py": experiment})
-    with project.start("run") as process:
-        read_until(process, "waiting")
+    with project.start("run", env={"PYTHONUNBUFFERED": ""}) as process:
+        read_until(process, "flooding")
+        time.sleep(2)  # As a pager does.
+        before = "".join(line for line in read_until(process, "waiting") if line != "x\n")
         process.send_signal(signal.SIGINT)
-        assert "torn down" in process.stdout.read()
+        said = before + process.stdout.read()
+    assert "torn down" in said and "Retrying" not in said
+    assert "in agent blocks the event loop" in said
     assert process.returncode == 130
