@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,16 +13,20 @@ from hypothesis import settings
 from tests.docker_engine import docker_api, docker_image  # noqa: F401
 from tests.support import EVALYARD, Project
 
+_UNLIKE_A_USER = ("CI", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
 
 def pytest_configure(config):
     """Gives the session and its workers one home, and so one Prefect server, of their own."""
+    # A shell starts its background jobs with SIGINT ignored, and commands would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if hasattr(config, "workerinput"):
         return
     for name in list(os.environ):
-        if name.startswith(("PREFECT_", "OPENAI_", "ANTHROPIC_")) or name == "CI":
+        if name.startswith(("PREFECT_", "OPENAI_", "ANTHROPIC_")) or name in _UNLIKE_A_USER:
             del os.environ[name]
     home = os.environ.get("EVALYARD_TEST_HOME")
     if home is None:

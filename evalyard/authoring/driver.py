@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, get_args
 
 from pydantic import ValidationError
 
@@ -15,7 +15,7 @@ from evalyard.adapters.context import AgentContext
 from evalyard.authoring.recorder import Recorder, recording
 from evalyard.authoring.replies import describe, read_reply, tidy
 from evalyard.authoring.signals import AdapterFailure, MalformedTurn
-from evalyard.model.events import Loc, Message
+from evalyard.model.events import Event, Loc, Message
 from evalyard.model.evidence import TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.turn import Turn, TurnInput
@@ -24,6 +24,8 @@ from evalyard.runtime.threads import call
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.transcript import Scope, Transcript
 from evalyard.scoring.turns import cut_short, timed_out_after
+
+_PARTS_OF_A_TURN = {model.__name__ for model in (Turn, Usage, *get_args(get_args(Event)[0]))}
 
 
 class User(Protocol):
@@ -135,7 +137,7 @@ class Driver:
 
 def _flaw(error: BaseException) -> str | None:
     """What is wrong with the turn, also when the adapter failed while building it."""
-    if isinstance(error, ValidationError) and error.title in ("Turn", "Usage"):
+    if isinstance(error, ValidationError) and error.title in _PARTS_OF_A_TURN:
         return describe(error)
     return str(error) if isinstance(error, MalformedTurn) else None
 

@@ -103,18 +103,24 @@ def _typed(row: dict[str, Any], model: type[M], delimiter: str | None) -> M:
 
 
 def _spelt_as_fields(row: dict[str, str], model: type[BaseModel]) -> dict[str, str]:
-    """A column `Limit` fills the field `limit`, which would else take its default unnoticed."""
+    """A column `Max cost` fills the field `max_cost`, which would else keep its default."""
     fields = {field.alias or name for name, field in model.model_fields.items()}
-    unfilled = {name.casefold(): name for name in fields - row.keys()}
+    unfilled = {_plain(name): name for name in fields - row.keys()}
     if not unfilled:
         return row
     spelt = {
-        column if column in fields else unfilled.get(column.casefold(), column): cell
+        column if column in fields else unfilled.get(_plain(column), column): cell
         for column, cell in row.items()
     }
     if len(spelt) < len(row):
-        raise ValueError("two columns differ only in case, and both fit one field. Rename one.")
+        raise ValueError(
+            "two columns differ only in case or spacing, and fit one field. Rename one."
+        )
     return spelt
+
+
+def _plain(name: str) -> str:
+    return "_".join(name.casefold().replace("-", " ").split())
 
 
 def _refuse_ambiguous(row: dict[str, str], typed: BaseModel, delimiter: str) -> None:

@@ -67,9 +67,9 @@ def _settings_for(server: control.Server) -> dict[Any, Any]:
         "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": False,
     }
     # A proxy must see neither the password nor the traffic.
-    os.environ["no_proxy"] = (
-        f"{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')},127.0.0.1"
-    )
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if exempt != "*" and "127.0.0.1" not in exempt.split(","):
+        os.environ["no_proxy"] = f"{exempt},127.0.0.1"
     return {getattr(settings, name): value for name, value in values.items()}
 
 

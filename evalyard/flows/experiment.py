@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from prefect import State
 from prefect.context import FlowRunContext
-from prefect.states import Cancelled, Completed, Failed, State
+from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
 from evalyard.flows.answers import best_effort
@@ -20,6 +21,7 @@ from evalyard.flows.session import Session
 from evalyard.flows.sharding.choice import cpu_bound, shards_asked_for, shards_possible
 from evalyard.flows.stops import INTERRUPTED, Budget, Stop
 from evalyard.model.attempt import Purpose
+from evalyard.results.wording import counted
 from evalyard.runtime.terminal import printable
 from evalyard.runtime.threads import in_thread
 
@@ -136,7 +138,7 @@ class ExperimentFlow:
         while not ledger.stop and (extra := confirmation.next_round()):
             if not made:
                 self.session.bench.notice(
-                    f"Rerunning {len(extra)} eval(s) that did worse than usual."
+                    f"Rerunning {counted(len(extra), 'eval')} that did worse than usual."
                 )
             first = max(ledger.experiment.settings.runs, ledger.agenda.numbers_used)
             wanted = [

@@ -6,10 +6,10 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from prefect import flow, get_client
+from prefect import State, flow, get_client
 from prefect.context import AsyncClientContext
 from prefect.flow_engine import run_flow_async
-from prefect.states import Pending, State
+from prefect.states import Pending
 
 from evalyard.flows.agenda import Agenda
 from evalyard.flows.answers import best_effort, reached

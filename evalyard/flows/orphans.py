@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import psutil
-from prefect import get_client
+from prefect import State, get_client
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, TaskRunFilter
 from prefect.states import Crashed
 
@@ -42,7 +42,7 @@ def _is_dead(owner: dict[str, Any]) -> bool:
 async def close_flow_runs() -> None:
     """Marks the flow runs of this machine's dead runs as crashed, if Prefect can be reached."""
     wanted = {"state": _UNFINISHED, "deployment_id": {"is_null_": True}}
-    crashed = Crashed(message="Its process died. `evalyard run --resume` runs the rest.")
+    crashed: State[Any] = Crashed(message="Its process died. `run --resume` runs the rest.")
     with suppress(Exception):
         async with get_client() as client:
             for run in await client.read_flow_runs(

@@ -43,7 +43,7 @@ async def hold_session(
         stack.callback(console.close)
         bench = await stack.enter_async_context(Workbench(plan, console.notice, console.log))
         if destroyed := await clear_up():
-            console.notice(f"Destroyed {destroyed} sandbox(es) that dead runs had left.")
+            console.notice(f"Destroyed the sandboxes that dead runs had left: {destroyed}.")
         await _check(bench, [agenda for agenda in agendas if agenda.wanted])
         await in_thread(store.recover)
         session = Session(plan, bench, Interrupts(bench))

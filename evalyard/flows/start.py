@@ -14,7 +14,7 @@ from evalyard.runtime.loop import run_loop
 
 
 def carry_out(plan: Plan, agendas: Sequence[Agenda], console: Console) -> RunSummary:
-    if not any(agenda.wanted for agenda in agendas):
+    if not any(agenda.has_work for agenda in agendas):
         return run_loop(hold_session(plan, agendas, console, None))
     stand_by(plan, agendas)
     with connect() as feed:

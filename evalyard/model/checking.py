@@ -49,6 +49,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     if problem["type"] == "missing":
         return f"the field {field!r} is required."
     message = problem["msg"].removeprefix("Value error, ")
+    if isinstance(problem["input"], str) and problem["type"] in ("sequence_str", "tuple_type"):
+        message = f"Give a list, as in [{_BRIEF.repr(problem['input'])}]"
     return f"{field or 'the value'} is {_BRIEF.repr(problem['input'])}. {message}."
 
 

@@ -55,7 +55,7 @@ class Supply:
             if isinstance(self._backend, Listing) and (
                 dead := await leftovers.sweep(self._backend)
             ):
-                self._notice(f"Destroyed {len(dead)} sandbox(es) left by dead runs.")
+                self._notice(f"Destroyed the sandboxes that dead runs had left: {len(dead)}.")
             if self._preparation and isinstance(self._backend, Imaging):
                 self._image = await self._prepared_image(self._backend)
         except BaseException as error:

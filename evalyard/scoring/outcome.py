@@ -12,7 +12,7 @@ class Outage(AssertionResult):
 
 
 class Decision(NamedTuple):
-    """`error` and `error_kind` are set only when the rule itself errors the attempt."""
+    """`error` and `error_kind` are set only when the outcome is `errored`."""
 
     outcome: Outcome
     scored_only: bool = False
@@ -20,12 +20,8 @@ class Decision(NamedTuple):
     error_kind: ErrorKind | None = None
 
 
-def decide(
-    assertions: Sequence[AssertionResult], *, errored: bool, skipped: bool, strict: bool
-) -> Decision:
-    """Applies the first rule that fits: error, failure, missing evidence, skip, no check, pass."""
-    if errored:
-        return Decision("errored")
+def decide(assertions: Sequence[AssertionResult], *, skipped: bool, strict: bool) -> Decision:
+    """For a test that raised nothing. In order: failure, missing evidence, skip, no check, pass."""
     ran = [result for result in assertions if result.status != "unavailable"]
     if any(result.status == "failed" and (strict or result.severity == "gate") for result in ran):
         return Decision("failed")

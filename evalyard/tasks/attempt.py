@@ -194,7 +194,6 @@ class Attempt:
         assert self.trial is not None
         decision = decide(
             self.trial.assertions,
-            errored=False,
             skipped=self.trial.skip_reason is not None,
             strict=self.job.experiment.settings.strict,
         )

@@ -8,12 +8,11 @@ from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
-from prefect import Task
+from prefect import State, Task
 from prefect._internal.uuid7 import uuid7
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.objects import TaskRun
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.states import State
 from prefect.task_engine import AsyncTaskRunEngine
 
 _patterns: dict[tuple[UUID, str], TaskRun] = {}
@@ -54,7 +53,7 @@ class Engine(AsyncTaskRunEngine[..., State[Any]]):
         if details.scheduled_time is not None:
             now = datetime.now(UTC)
             await self.pause((details.scheduled_time - now).total_seconds())
-            details.scheduled_time = now
+            details.scheduled_time = now  # type: ignore[assignment]
             await super().wait_until_ready()
 
     @asynccontextmanager

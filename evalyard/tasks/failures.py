@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalyard.adapters.errors import retry_after_seconds
+from evalyard.authoring.signals import MalformedTurn
 from evalyard.authoring.trial import AdapterFailure, TurnFailed
 from evalyard.model.attempt import ErrorKind, Phase
 from evalyard.model.errors import AgentError, AuthoringError, SandboxError, UsageError
@@ -50,7 +51,7 @@ def diagnose(error: BaseException, phase: Phase, *, in_adapter: bool, elapsed: f
     return Failure(describe(error), kind, phase, retries, retry_after, _traceback(error))
 
 
-_OUR_OWN = (AdapterFailure, AuthoringError, UsageError)
+_OUR_OWN = (AdapterFailure, MalformedTurn, AuthoringError, UsageError)
 
 
 def _adapter_trouble(error: BaseException, elapsed: float) -> tuple[ErrorKind, int, float | None]:

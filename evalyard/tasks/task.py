@@ -3,10 +3,10 @@
 import asyncio
 from typing import Any, Protocol
 
-from prefect import task
+from prefect import State, task
+from prefect._internal.result_records import ResultRecord, ResultRecordMetadata
 from prefect.cache_policies import NO_CACHE
-from prefect.results import ResultRecord, ResultRecordMetadata
-from prefect.states import Cancelled, Completed, Failed, State
+from prefect.states import Cancelled, Completed, Failed
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.reporters.failure import reason

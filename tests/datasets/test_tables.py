@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from evalyard.datasets import load_json, load_rows
 from evalyard.model.errors import UsageError
@@ -156,6 +156,8 @@ def test_a_column_fills_its_field_whatever_its_case(saved):
         limit: int = 1
 
     assert load_rows(saved("a.csv", "ID,Limit\n007,5\n"), Case) == [Case(id="007", limit=5)]
+    spaced = create_model("Spaced", max_cost=(int, 0))
+    assert load_rows(saved("b.csv", "Max cost\n5\n"), spaced) == [spaced(max_cost=5)]
     assert load_rows(saved("a.csv", "ID,id\nx,007\n"), Case) == [Case(id="007")]
     with pytest.raises(UsageError, match="differ only in case"):
         load_rows(saved("a.csv", "ID,Id\nx,007\n"), Case)

@@ -40,6 +40,7 @@ MISTAKES = {
     "key": (an_eval("rows=[{'name': 1}], key='nmae'"), [], ["row 1", "name"]),
     "no row": (an_eval("rows=[1]", "t"), [], ["async def test(t, row)"]),
     "type": (an_experiment("agent=agent, runs='3'"), [], ["experiments/baseline.py:4", "runs"]),
+    "not a list": (an_experiment("agent=agent, evals='orders'"), [], ["['orders']"]),
     "bare agent": (an_experiment("agent=print"), [], ["@define_agent"]),
     "no sandbox": (an_experiment("agent=define_sandbox_agent(print)"), [], ["local_sandbox()"]),
     "filter": ({}, ["baseline", "orders/lat3"], ["'orders/lat3'", "orders/late"]),

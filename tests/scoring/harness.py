@@ -29,7 +29,7 @@ async def attempt(test, script=("Hello.",), *, judge=None, model=None, pricing=N
         await trial.score()
     skipped = trial.skip_reason is not None
     return SimpleNamespace(
-        **decide(trial.assertions, errored=False, skipped=skipped, strict=strict)._asdict(),
+        **decide(trial.assertions, skipped=skipped, strict=strict)._asdict(),
         trial=trial,
         assertions=trial.assertions,
         statuses=[one.status for one in trial.assertions],

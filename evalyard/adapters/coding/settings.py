@@ -1,7 +1,6 @@
 """What the built-in coding agents can be given, and what must hold before they start."""
 
 import hashlib
-import ipaddress
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -84,7 +83,7 @@ class ProgramSettings(Given):
 
     def check(self, factory: str, backend: Any) -> None:
         require_keys(factory, [self.api_key_env])
-        if backend is not None and not backend.network and not _is_loopback(self.base_url):
+        if backend is not None and not backend.network:
             raise UsageError(
                 f"{factory} cannot reach its model from a {backend.name} sandbox with no network. "
                 "Give the sandbox network=True."
@@ -109,11 +108,3 @@ def require_keys(factory: str, variables: Iterable[str]) -> None:
                 f"{factory} needs an API key in {variable}, which is not set. "
                 "Export it, put it in the project's .env, or name another with api_key_env=."
             )
-
-
-def _is_loopback(url: str | None) -> bool:
-    host = urlsplit(url or "").hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

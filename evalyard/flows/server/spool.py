@@ -39,7 +39,7 @@ class Spool:
 
     def __exit__(self, *exception: object) -> None:
         EventsWorker.set_client_override(None)
-        self._worker.drain(1)
+        EventsWorker.drain_all(timeout=1)
         self._file.close()
 
     def _send(self, event: Event) -> None:
