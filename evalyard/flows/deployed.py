@@ -87,7 +87,7 @@ def _plan(project: str | None, asked: dict[str, Any]) -> Plan:
 
 async def _run(plan: Plan, feed: Feed) -> State[Any]:
     agendas = draw_up(plan, force=True)
-    stand_by(plan, agendas)
+    stand_by(plan)
     states: list[State[Any]] = []
 
     async def conduct(session: Session, ledgers: list[Ledger]) -> None:

@@ -84,7 +84,7 @@ class ExperimentFlow:
     async def _wherever_is_quickest(self) -> None:
         ledger = self.ledger
         shards = shards_possible(self.session.plan, ledger.experiment)
-        await self._in_this_process(await ledger.rest(), "planned", may_hand_over=shards > 1)
+        await self._in_this_process(await ledger.rest(), "planned", shards)
         if ledger.stop or not await ledger.rest():
             return
         from evalyard.flows.sharding.shard import CANNOT_LOAD
@@ -101,8 +101,9 @@ class ExperimentFlow:
         return self.ledger.stop
 
     async def _in_this_process(
-        self, wanted: Sequence[Wanted], purpose: Purpose, *, may_hand_over: bool = False
+        self, wanted: Sequence[Wanted], purpose: Purpose, shards: int = 1
     ) -> None:
+        """With more `shards` than one to be had, it may leave the rest to them."""
         ledger, settings = self.ledger, self.ledger.experiment.settings
         budget = Budget(settings.budget, ledger.spent)
         pool = Pool(
@@ -114,7 +115,7 @@ class ExperimentFlow:
             budget,
             purpose,
         )
-        watching = asyncio.create_task(cpu_bound(pool)) if may_hand_over else None
+        watching = asyncio.create_task(cpu_bound(pool, shards)) if shards > 1 else None
         try:
             with self.session.interrupts.calling(partial(pool.cancel, INTERRUPTED)):
                 ledger.stop = await pool.run(wanted)

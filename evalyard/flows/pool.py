@@ -20,6 +20,8 @@ from evalyard.tasks.workbench import Workbench
 
 Wanted = tuple[PlannedEval, int]
 _REPEAT_NOTICE_AFTER = 120
+# Attempts that start together end together, and then each waits for all the others' bookkeeping.
+_RAMP = 0.002
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Pool:
         self.stop: Stop | None = None
         self.queue: deque[Wanted] = deque()
         self.finished = 0
+        self._peak = 0
         self._running: set[Job] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
@@ -86,6 +89,9 @@ class Pool:
                 task = asyncio.create_task(self._run(job))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
+                if running == self._peak:
+                    self._peak += 1
+                    await asyncio.sleep(_RAMP)
             else:
                 return
 

@@ -16,7 +16,7 @@ from evalyard.runtime.loop import run_loop
 def carry_out(plan: Plan, agendas: Sequence[Agenda], console: Console) -> RunSummary:
     if not any(agenda.has_work for agenda in agendas):
         return run_loop(hold_session(plan, agendas, console, None))
-    stand_by(plan, agendas)
+    stand_by(plan)
     with connect() as feed:
         with paused_collector():
             from evalyard.flows.launch import run_flows

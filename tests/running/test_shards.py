@@ -58,7 +58,7 @@ def test_a_segfault_costs_only_the_attempt_that_always_causes_it(project):
 @pytest.mark.skipif(os.cpu_count() < 2, reason="there is only one core")
 @pytest.mark.parametrize("loads_twice", [True, False])
 def test_a_busy_loop_turns_to_shards_by_itself_if_it_can(project, loads_twice):
-    write(project, 100, "time.sleep(0.04)", "max_concurrency=4")
+    write(project, 100, "time.sleep(0.15)", "max_concurrency=4")
     if not loads_twice:
         project.write({"evals/once_eval.py": echo_evals(1) + "\n        open('lock', 'x').close()"})
     done = project.cli("run", "e", "echo")

@@ -19,9 +19,10 @@ _BATCH = 50
 _MOST_WAITING = 100
 # The consumers write what they hold every second. Until then the file is the only copy.
 _SAFE_AFTER = 2.0
-_FAR_BEHIND = 200_000
-_NO_IDLE_CORE = 85
-_REST = 1.0
+_FAST_BYTES_A_SECOND = 150_000
+_LOOK_EVERY = 0.25
+_TRICKLE_EVERY = 5.0
+_PATIENCE = 1.0
 
 
 class Intake:
@@ -52,7 +53,7 @@ class Intake:
             self._last_busy = time.monotonic()
             return False
         # Recording holds the server's loop, so a run or the UI that waits on it goes first.
-        patience = time.monotonic() + _REST
+        patience = time.monotonic() + _PATIENCE
         while self._someone_waits() and time.monotonic() < patience:
             await asyncio.sleep(0.02)
         if lines := file.take():
@@ -73,23 +74,26 @@ class _File:
         known = self._bookmark.exists() and self._bookmark.read_text()
         self._offset = self._settling = int(known or 0)
         self._settling_since = time.monotonic()
-        self._rests_until = 0.0
+        self._looked = self._taken = time.monotonic()
+        self._size, self._yields = 0, False
 
     def take(self) -> list[bytes]:
         with self.path.open("rb") as file:
             file.seek(self._offset)
             lines = [line for line in islice(file, _BATCH) if line.endswith(b"\n")]
+        self._taken = time.monotonic()
         self._offset += sum(map(len, lines))
         return lines
 
     def gives_way(self) -> bool:
-        """A run that outpaces the server gets the cores first, and is recorded in a trickle."""
-        if time.monotonic() < self._rests_until:
-            return True
-        far_behind = self.path.stat().st_size - self._offset > _FAR_BEHIND
-        if far_behind and psutil.cpu_percent() > _NO_IDLE_CORE:
-            self._rests_until = time.monotonic() + _REST
-        return False
+        """Where cores are scarce, a fast run gets them first, and is recorded in a trickle."""
+        now = time.monotonic()
+        if now - self._looked > _LOOK_EVERY:
+            size = self.path.stat().st_size
+            fast = size - self._size > _FAST_BYTES_A_SECOND * (now - self._looked)
+            idle_cores = (1 - psutil.cpu_percent() / 100) * (psutil.cpu_count() or 1)
+            self._looked, self._size, self._yields = now, size, fast and idle_cores < 2
+        return self._yields and now - self._taken < _TRICKLE_EVERY
 
     def settle(self, *, spent: bool) -> None:
         """Moves the bookmark past what is safely recorded, and removes a file that wholly is."""

@@ -3,13 +3,12 @@
 import asyncio
 import os
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from evalyard.flows.agenda import Agenda
 from evalyard.model.errors import UsageError
 from evalyard.project.plan import ExperimentPlan, Plan
 from evalyard.runtime.loop import busy_clock
+from evalyard.runtime.threads import in_thread
 
 if TYPE_CHECKING:
     from multiprocessing.context import ForkServerContext
@@ -19,9 +18,9 @@ if TYPE_CHECKING:
 _MOST_BY_ITSELF = 8
 _BUSY = 0.8
 _WINDOW = 0.2
-# Less work than this is done sooner than shards could pay for their start.
-_WORTH_SECONDS = 2.5
-_WORTH_ATTEMPTS = 1500
+_START_SECONDS = 1.5
+# The parent and the server need cores too, and a "core" is often half of a real one.
+_EFFICIENCY = 0.6
 _ON_A_WORK_POOL = 4
 
 
@@ -46,14 +45,13 @@ def _has_fixed_port(plan: Plan) -> bool:
     return telemetry is not None and telemetry.port is not None
 
 
-def stand_by(plan: Plan, agendas: Sequence[Agenda]) -> None:
-    """Has an idle core import Prefect for the shards that this run is likely to want."""
-    asked = shards_asked_for(plan)
-    if asked and _has_fixed_port(plan):
+def stand_by(plan: Plan) -> None:
+    """Has an idle core import Prefect for the shards that this run asked for."""
+    if not shards_asked_for(plan):
+        return
+    if _has_fixed_port(plan):
         raise UsageError("Shards cannot share telemetry.port. Leave it unset, or use one process.")
-    large = len(agendas[0].wanted) >= _WORTH_ATTEMPTS
-    likely = asked or (large and shards_possible(plan, agendas[0].experiment) > 1)
-    if likely and not plan.request.work_pool:
+    if not plan.request.work_pool:
         from multiprocessing import forkserver
 
         process_context()
@@ -70,7 +68,7 @@ def process_context() -> "ForkServerContext":
     return context
 
 
-async def cpu_bound(pool: "Pool") -> None:
+async def cpu_bound(pool: "Pool", shards: int) -> None:
     """Has the pool hand over its queue once this process is what holds the run back."""
     while True:
         began, finished = time.monotonic(), pool.finished
@@ -83,6 +81,13 @@ async def cpu_bound(pool: "Pool") -> None:
         left = took / (pool.finished - finished) * len(pool.queue)
         # A plain `def` agent keeps threads busy and leaves the loop idle.
         busy = max(busy_clock() - loop_began, time.process_time() - cpu_began)
-        if busy > _BUSY * took and left > _WORTH_SECONDS:
+        if busy > _BUSY * took and left * (1 - 1 / (_EFFICIENCY * shards)) > _START_SECONDS:
+            await in_thread(_wait_for_the_fork_server)
             pool.hand_over()
             return
+
+
+def _wait_for_the_fork_server() -> None:
+    process = process_context().Process()
+    process.start()
+    process.join()
