@@ -29,7 +29,8 @@ FIRST = "--help me: the word is PELICAN."
 SECOND = ",echo " + "é ✓ 'x' $HOME " * 12_000 + "What was the word?"
 SNOOP = (
     "cat /proc/*/cmdline | tr -c '[:print:]' ' ' >seen; "
-    f"grep -rl '{KEY[:-1]}[{KEY[-1]}]' ~ /tmp | sed 's/^/leak':/ >>seen; env; exit 3"
+    "find ~ /tmp -type d ! -writable -prune -o -type f -print0 | "
+    f"xargs -0r grep -l '{KEY[:-1]}[{KEY[-1]}]' | sed 's/^/leak':/ >>seen; env; exit 3"
 )
 SAME_FOR_ALL = """
     from pathlib import Path
