@@ -1,11 +1,14 @@
 """What every attempt would repeat, done once and saved under a content key."""
 
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 from evalyard.model.errors import UsageError
 from evalyard.model.settings import Installation
 from evalyard.runtime.root import evalyard_home
+from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.leftovers import digest
 from evalyard.sandboxes.protocol import Backend, describe
 from evalyard.sandboxes.sandbox import Sandbox
@@ -53,6 +56,7 @@ class Preparation:
             scratch = sandbox.temporary("")
             script = f'mkdir -p "$PREFIX" "$HOME" && cd "$HOME" || exit\n{self.installation.script}'
             env |= {"PREFIX": layout.prefix, "HOME": scratch}
+            env["HOSTS_NPM_REGISTRY"] = await in_thread(_npm_registry)
             await self._run(sandbox, f"Installing {self.title}", script, env)
             await run_tool(sandbox.machine, 'rm -rf "$1"', scratch, root=True)
         if self._scripts and layout.has_root:
@@ -69,6 +73,14 @@ class Preparation:
             how = "took too long" if result.timed_out else f"exited with {result.exit_code}"
             ending = "\n".join((result.stdout + result.stderr).splitlines()[-20:])
             raise UsageError(f"{what} {how} in the {self._backend.name} sandbox:\n{ending}")
+
+
+def _npm_registry() -> str:
+    """For an image that has no npm to ask. Empty if this host has none, or it holds a login."""
+    if not shutil.which("npm"):
+        return ""
+    asked = subprocess.run(["npm", "config", "get", "registry"], capture_output=True, text=True)
+    return "" if "@" in asked.stdout else asked.stdout.strip()
 
 
 async def _download_settings(sandbox: Sandbox, bundle: str) -> dict[str, str]:

@@ -33,9 +33,12 @@ unpack() {
     fail "$PROGRAM $VERSION could not be downloaded. Check the version and the network."
 }
 
-# unpack_npm PACKAGE VERSION FOLDER: for a package of native programs, which needs no Node.
+# unpack_npm PACKAGE VERSION FOLDER: for a package of native programs, which runs without Node.
 unpack_npm() {
-  local registry=${npm_config_registry:-https://registry.npmjs.org}
+  local registry=${npm_config_registry:-${NPM_CONFIG_REGISTRY:-}}
+  [ -n "$registry" ] || registry=$(npm config get registry 2>/dev/null) || registry=${HOSTS_NPM_REGISTRY:-}
+  [ -n "$registry" ] ||
+    fail "$PROGRAM comes from npm's registry. Install npm in the image or on the host."
   unpack "${registry%/}/$1/-/${1##*/}-$2.tgz" "$3"
 }
 
@@ -62,7 +65,7 @@ install_python_tool() {
       uv=$PREFIX/lib/uv/uv
     fi
     export UV_PYTHON_INSTALL_DIR=$PREFIX/lib/python UV_NO_CACHE=1 UV_NO_CONFIG=1
-    export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-${PIP_INDEX_URL:-https://pypi.org/simple}}
+    [ -z "${PIP_INDEX_URL:-}" ] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$PIP_INDEX_URL}
     "$uv" venv --quiet --clear --no-project --python ">=3.$2" "$home"
     "$uv" pip install --quiet --compile-bytecode --python "$home/bin/python" "$1"
   fi
