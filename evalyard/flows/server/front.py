@@ -1,4 +1,4 @@
-"""What stands in front of Prefect's app: it sees who is there, and lines up a run's writes."""
+"""What stands in front of Prefect's app: it sees who is there, and fits SQLite to its load."""
 
 import re
 import time
@@ -21,6 +21,7 @@ class Front:
         self.worker_seen = time.time()
         """A worker holds no lock, so it is known only by its requests."""
         _lock_before_reading()
+        _keep_caches_small()
         self._app = create_app(final=True)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -46,3 +47,14 @@ def _lock_before_reading() -> None:
         return begin(self, session, with_for_update or _writing.get())
 
     AioSqliteConfiguration.begin_transaction = locking  # type: ignore[method-assign]
+
+
+def _keep_caches_small() -> None:
+    """Prefect gives each connection 80 MB of pages, which the system's cache holds anyway."""
+    set_up = AioSqliteConfiguration.setup_sqlite
+
+    def frugal(self: Any, conn: Any, record: Any) -> None:
+        set_up(self, conn, record)
+        conn.cursor().execute("pragma cache_size = 2000")
+
+    AioSqliteConfiguration.setup_sqlite = frugal  # type: ignore[method-assign]

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -91,8 +92,8 @@ class _File:
         if now - self._looked > _LOOK_EVERY:
             size = self.path.stat().st_size
             fast = size - self._size > _FAST_BYTES_A_SECOND * (now - self._looked)
-            idle_cores = (1 - psutil.cpu_percent() / 100) * (psutil.cpu_count() or 1)
-            self._looked, self._size, self._yields = now, size, fast and idle_cores < 2
+            self._looked, self._size = now, size
+            self._yields = fast and _idle_cores(second=int(now)) < 2
         return self._yields and now - self._taken < _TRICKLE_EVERY
 
     def settle(self, *, spent: bool) -> None:
@@ -105,6 +106,12 @@ class _File:
         else:
             self._bookmark.write_text(str(self._settling))
             self._settling, self._settling_since = self._offset, time.monotonic()
+
+
+@lru_cache(maxsize=1)
+def _idle_cores(second: int) -> float:
+    """Once a second for all files, since psutil measures from its last call."""
+    return (1 - psutil.cpu_percent() / 100) * (psutil.cpu_count() or 1)
 
 
 def _parse(line: bytes) -> Event | None:
