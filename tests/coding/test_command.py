@@ -1,6 +1,7 @@
 """`command_agent`, and what the factories refuse."""
 
 import json
+import socket
 
 import pytest
 
@@ -71,11 +72,12 @@ def test_a_missing_key_or_network_is_refused_before_any_attempt(factory, monkeyp
     with pytest.raises(UsageError, match="name of a variable") as raised:
         factory(api_key_env=KEY).preflight(local_sandbox(network=True))
     assert KEY not in str(raised.value)
-    for base_url in (None, "https://localhost.example.com"):
-        with pytest.raises(UsageError, match=r"no network. Give the sandbox network=True"):
-            factory(api_key_env="DUMMY_KEY", base_url=base_url).preflight(local_sandbox())
-    for base_url in ("http://127.0.0.1:1", "http://localhost/v1", "http://[::1]:1"):
-        factory(api_key_env="DUMMY_KEY", base_url=base_url).preflight(local_sandbox())
+    with socket.create_server(("127.0.0.1", 0)) as on_the_host:
+        url = f"http://127.0.0.1:{on_the_host.getsockname()[1]}"
+        for base_url in (None, "https://localhost.example.com", url):
+            with pytest.raises(UsageError, match=r"no network. Give the sandbox network=True"):
+                factory(api_key_env="DUMMY_KEY", base_url=base_url).preflight(local_sandbox())
+    factory(api_key_env="DUMMY_KEY", base_url=url).preflight(local_sandbox())
 
 
 @each_factory

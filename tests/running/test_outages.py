@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 
-from tests.running.kit import Prefect, http_project, last_run, outcomes
+from tests.running.kit import THOROUGH, Prefect, http_project, last_run, outcomes
 from tests.support import Project, wait_for
 
 
@@ -27,17 +27,18 @@ def test_ten_seconds_of_refusals_cost_no_attempt(project, service):
 
 
 def test_a_dead_endpoint_halts_the_run_with_one_message_and_it_resumes(project, service):
+    evals = 1000 if THOROUGH else 100
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        done = http_project(project, url, 1000).cli("run", code=1)
+        done = http_project(project, url, evals).cli("run", code=1)
     assert last_run(project)["status"] == "halted"
     ends = list(outcomes(project).values())
-    assert (len(ends), 20 <= ends.count("errored") < 40) == (1000, True)
+    assert (len(ends), 20 <= ends.count("errored") < 40) == (evals, True)
     assert done.stdout.count("20 attempts in a row") == 1
     assert done.stdout.count("ERRORED") == 1
     project.cli("run", "--resume", env={"SERVICE": service.url})
-    assert list(outcomes(project).values()) == ["passed"] * 1000
+    assert list(outcomes(project).values()) == ["passed"] * evals
 
 
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(project, service):

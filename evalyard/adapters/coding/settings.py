@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import socket
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -83,11 +84,23 @@ class ProgramSettings(Given):
 
     def check(self, factory: str, backend: Any) -> None:
         require_keys(factory, [self.api_key_env])
-        if backend is not None and not backend.network:
+        if backend is not None and not backend.network and not _may_be_inside(self.base_url):
             raise UsageError(
                 f"{factory} cannot reach its model from a {backend.name} sandbox with no network. "
                 "Give the sandbox network=True."
             )
+
+
+def _may_be_inside(url: str | None) -> bool:
+    """Whether this could be a model that the eval starts in the sandbox, and not the host's."""
+    parts = urlsplit(url or "")
+    if parts.hostname not in ("localhost", "127.0.0.1", "::1"):
+        return False
+    try:
+        socket.create_connection((parts.hostname, parts.port or 80), timeout=1).close()
+    except OSError:
+        return True
+    return False
 
 
 def digest(text: str) -> str:

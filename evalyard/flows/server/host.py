@@ -24,6 +24,8 @@ def settings(server: Server) -> dict[str, str]:
         "TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
         "EVENT_PERSISTER_BATCH_SIZE": "200",
         "EVENT_PERSISTER_FLUSH_INTERVAL": "1",
+        # It would cancel task runs that have ended but whose last event is still in the spool.
+        "CANCELLATION_CLEANUP_ENABLED": "false",
         "DB_VACUUM_ENABLED": "events,flow_runs",
         "DB_VACUUM_RETENTION_PERIOD": str(_KEPT_DAYS * 24 * 3600),
     }
