@@ -80,6 +80,7 @@ def connect(*, sharers: int = 1) -> Iterator[Feed]:
         # Evalyard's console says all that these would, and says it with credentials masked.
         for name in ("prefect.task_runs", "prefect.flow_runs", "prefect.engine"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
+        logging.getLogger("EventsWorker").setLevel(logging.ERROR)
         if server:
             from evalyard.flows.server.spool import Spool
 

@@ -31,7 +31,7 @@ class Workbench:
         self.notice = notice
         self.notice_once = cache(notice)
         self.log = log
-        self.prices = Prices(plan.project.config.pricing, notice)
+        self.prices = Prices(plan.project.config.pricing, self.notice_once)
         self.judges = Judges(self.prices)
         self.traces = Traces(plan.project.config.telemetry, notice)
         self.watchdog = Watchdog(notice)

@@ -73,6 +73,8 @@ async def _work(
             interrupts = Interrupts(bench)
             with tether(interrupts, pool), interrupts.calling(partial(pool.cancel, INTERRUPTED)):
                 stop = await pool.run(wanted)
+                if not interrupts.happened:
+                    await feed.catch_up()
             for key, spans in (await bench.traces.drain(experiment.id)).items():
                 journal.append_spans(key, spans)
             await feed.flush()
