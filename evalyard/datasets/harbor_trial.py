@@ -60,7 +60,9 @@ class HarborTrial:
         image_has_tests = (await t.sandbox.run_shell("test -e /tests")).exit_code == 0
         await t.send(self.task.instruction, timeout=self.task.config.agent.timeout_sec)
         planted = "/logs/verifier" if image_has_tests else "/logs/verifier /tests"
-        await _as_root(t.sandbox, f"rm -rf {planted} && {_OPEN_LOGS}")
+        # Closed first, or what the agent left running could refill it while it is being removed.
+        close = "chmod 755 /logs/verifier 2>/dev/null"
+        await _as_root(t.sandbox, f"{close}; rm -rf {planted} && {_OPEN_LOGS}")
         self._record(t, *await self._verify(t.sandbox))
 
     async def solve(self, input: TurnInput, ctx: AgentContext) -> Turn:

@@ -9,7 +9,10 @@ from prefect.server.api.server import create_app
 from prefect.server.database.configurations import AioSqliteConfiguration
 
 _FROM_A_WORKER = re.compile("work_|get_scheduled")
-_A_RUNS_WRITE = re.compile(r"/api/(flows/|flow_runs/|artifacts/|variables/|v2/concurrency_.*)")
+_A_RUNS_WRITE = re.compile(
+    r"POST /api/(flows/|flow_runs/|artifacts/|variables/|v2/concurrency_.*|.*/create_flow_run)"
+    r"|PATCH /api/(flow_runs|artifacts|variables|v2/concurrency_limits)/.*"
+)
 
 _writing = ContextVar("writing", default=False)
 
@@ -28,7 +31,7 @@ class Front:
         path, counted = scope.get("path", ""), scope["type"] == "http"
         if _FROM_A_WORKER.search(path):
             self.worker_seen = time.time()
-        _writing.set(scope.get("method") == "POST" and bool(_A_RUNS_WRITE.fullmatch(path)))
+        _writing.set(bool(_A_RUNS_WRITE.fullmatch(f"{scope.get('method')} {path}")))
         self.requests += counted
         try:
             await self._app(scope, receive, send)
