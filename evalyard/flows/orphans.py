@@ -1,15 +1,14 @@
 """Flow runs and task runs whose process died do not stay Running."""
 
-import os
-import socket
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import psutil
 from prefect import State, get_client
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, TaskRunFilter
 from prefect.states import Crashed
+
+from evalyard.sandboxes import leftovers
 
 FLOW_NAME = "evalyard-experiment"
 SHARD_FLOW_NAME = "evalyard-shard"
@@ -19,24 +18,11 @@ _UNFINISHED = {"type": {"any_": ["PENDING", "SCHEDULED", "RUNNING", "CANCELLING"
 
 def owner() -> dict[str, Any]:
     """This process, as a flow run's context names it."""
-    return {"host": _host(), "pid": os.getpid(), "since": psutil.Process().create_time()}
-
-
-def _host() -> str:
-    """Containers may share the host's name, but not its process ids."""
-    with suppress(OSError):
-        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
-    return socket.gethostname()
+    return {"host": leftovers.host(), "process": leftovers.owner()}
 
 
 def _is_dead(owner: dict[str, Any]) -> bool:
-    if owner.get("host") != _host():
-        return False
-    try:
-        process = psutil.Process(owner["pid"])
-        return process.status() == "zombie" or abs(process.create_time() - owner["since"]) > 60
-    except psutil.NoSuchProcess:
-        return True
+    return owner.get("host") == leftovers.host() and not leftovers.is_alive(owner["process"])
 
 
 async def close_flow_runs() -> None:

@@ -35,7 +35,7 @@ def new_labels(run_id: str) -> dict[str, str]:
         "evalyard.id": secrets.token_hex(8),
         "evalyard.run": run_id,
         "evalyard.project": _project(),
-        "evalyard.host": _host(),
+        "evalyard.host": host(),
         "evalyard.owner": owner(),
     }
 
@@ -69,7 +69,7 @@ async def sweep(backend: Listing, states: tuple[State, ...] = ("dead",)) -> list
 
 
 def _state(id: str, labels: Mapping[str, str]) -> State:
-    if labels.get("evalyard.host") != _host():
+    if labels.get("evalyard.host") != host():
         return "other host"
     with suppress(FileNotFoundError):
         return "kept" if time.time() - _marker(id).stat().st_mtime < KEEP_SECONDS else "dead"
@@ -96,7 +96,7 @@ def _project() -> str:
     return digest(str(project_root()))
 
 
-def _host() -> str:
+def host() -> str:
     """Containers can share a host name, but then cannot see each other's processes."""
     namespace = "/proc/self/ns/pid"
     return digest(socket.gethostname(), os.path.exists(namespace) and os.readlink(namespace))
