@@ -8,8 +8,8 @@ import httpx
 import psutil
 from playwright.sync_api import expect
 
+from tests.browser import chromium
 from tests.running.kit import http_project, last_run
-from tests.viewer.conftest import browser  # noqa: F401
 
 
 def test_it_listens_on_loopback_and_wants_its_password(project, prefect):
@@ -25,12 +25,12 @@ def test_it_listens_on_loopback_and_wants_its_password(project, prefect):
     assert {it.laddr.ip for it in server.net_connections()} == {"127.0.0.1"}
 
 
-def test_the_link_that_a_run_prints_shows_its_task_runs(project, service, prefect, browser):  # noqa: F811
+def test_the_link_that_a_run_prints_shows_its_task_runs(project, service, prefect):
     done = http_project(project, service.url, 12).cli("run")
     run = last_run(project)
     assert run["flow_run_url"] in done.stdout
     prefect.task_runs(run["flow_run_id"], 12)
-    with browser.new_page() as page:
+    with chromium() as browser, browser.new_page() as page:
         page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda it: it.abort())
         page.goto(run["flow_run_url"])
         page.locator("input[type=password]").fill(prefect.password)

@@ -1,22 +1,16 @@
-import shutil
 import threading
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from evalyard.results.store import Store
+from tests.browser import PATIENCE_MS, chromium
 from tests.support import Project
 from tests.viewer import shop
 from tests.viewer.sites import viewing
 
-PATIENCE_MS = 60_000
-QUIET = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
 CONFIG = """
     from evalyard import define_config
 
@@ -24,15 +18,11 @@ CONFIG = """
 """
 
 
-# Not for the session: Playwright holds the thread's event loop, which async tests need.
+# Imported into another folder, this would last for the session: use `chromium` there.
 @pytest.fixture(scope="package")
 def browser():
-    program = shutil.which("chromium")
-    if not program:
-        pytest.skip("chromium is not installed")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+    with chromium() as opened:
+        yield opened
 
 
 @contextmanager
