@@ -16,12 +16,13 @@ from evalyard.flows.answers import best_effort, reached
 from evalyard.flows.connection import Feed
 from evalyard.flows.experiment import ExperimentFlow
 from evalyard.flows.ledger import Ledger
-from evalyard.flows.orphans import FLOW_NAME, close_flow_runs, owner
+from evalyard.flows.orphans import FLOW_NAME, close_flow_runs
 from evalyard.flows.session import Session, hold_session
 from evalyard.model.errors import UsageError
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.reporters.console import Console
+from evalyard.runtime.owners import owner
 from evalyard.runtime.threads import in_thread
 
 _body: ContextVar[ExperimentFlow] = ContextVar("body")

@@ -8,21 +8,12 @@ from prefect import State, get_client
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, TaskRunFilter
 from prefect.states import Crashed
 
-from evalyard.sandboxes import leftovers
+from evalyard.runtime.owners import liveness
 
 FLOW_NAME = "evalyard-experiment"
 SHARD_FLOW_NAME = "evalyard-shard"
 _OURS = FlowFilter.model_validate({"name": {"any_": [FLOW_NAME, SHARD_FLOW_NAME]}})
 _UNFINISHED = {"type": {"any_": ["PENDING", "SCHEDULED", "RUNNING", "CANCELLING"]}}
-
-
-def owner() -> dict[str, Any]:
-    """This process, as a flow run's context names it."""
-    return {"host": leftovers.host(), "process": leftovers.owner()}
-
-
-def _is_dead(owner: dict[str, Any]) -> bool:
-    return owner.get("host") == leftovers.host() and not leftovers.is_alive(owner["process"])
 
 
 async def close_flow_runs() -> None:
@@ -34,7 +25,7 @@ async def close_flow_runs() -> None:
             for run in await client.read_flow_runs(
                 flow_filter=_OURS, flow_run_filter=FlowRunFilter.model_validate(wanted)
             ):
-                if _is_dead(run.context.get("evalyard_owner", {})):
+                if liveness(str(run.context.get("evalyard_owner"))) == "dead":
                     await client.set_flow_run_state(run.id, crashed.fresh_copy(), force=True)
 
 

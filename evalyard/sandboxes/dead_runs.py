@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalyard import sandboxes
 from evalyard.model.errors import SandboxError
+from evalyard.runtime import owners
 from evalyard.runtime.root import evalyard_home
 from evalyard.sandboxes import leftovers
 
@@ -20,7 +21,7 @@ def noting(backend: str) -> Iterator[None]:
         yield
         return
     _folder().mkdir(parents=True, exist_ok=True)
-    note = _folder() / f"{_scope()}.{backend}.{leftovers.owner()}.{secrets.token_hex(4)}"
+    note = _folder() / f"{_scope()}.{backend}.{owners.owner()}.{secrets.token_hex(4)}"
     note.touch()
     try:
         yield
@@ -33,7 +34,7 @@ async def clear_up() -> int:
     destroyed = 0
     for note in list(_folder().glob(f"{_scope()}.*")):
         _, backend, owner, _ = note.name.split(".")
-        if not leftovers.is_alive(owner):
+        if owners.liveness(owner) == "dead":
             with suppress(SandboxError):  # The engine is down, so the note stays for next time.
                 destroyed += len(await leftovers.sweep(getattr(sandboxes, f"{backend}_sandbox")()))
                 note.unlink(missing_ok=True)
@@ -45,5 +46,4 @@ def _folder() -> Path:
 
 
 def _scope() -> str:
-    labels = leftovers.new_labels("")
-    return labels["evalyard.project"] + labels["evalyard.host"]
+    return leftovers.new_labels("")["evalyard.project"]

@@ -2,20 +2,18 @@
 
 import asyncio
 import hashlib
-import os
 import secrets
-import socket
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from evalyard.runtime.owners import liveness, owner
 from evalyard.runtime.root import evalyard_home, project_root
 from evalyard.sandboxes.protocol import Listing
 
 KEEP_SECONDS = 24 * 3600
-_CLOCK_SLACK = 60
 State = Literal["live", "kept", "dead", "other host"]
 
 
@@ -35,14 +33,8 @@ def new_labels(run_id: str) -> dict[str, str]:
         "evalyard.id": secrets.token_hex(8),
         "evalyard.run": run_id,
         "evalyard.project": _project(),
-        "evalyard.host": host(),
         "evalyard.owner": owner(),
     }
-
-
-def owner() -> str:
-    """This process, in a form that `is_alive` takes."""
-    return f"{os.getpid()}-{int(time.time())}"
 
 
 def mark_kept(id: str) -> None:
@@ -69,23 +61,12 @@ async def sweep(backend: Listing, states: tuple[State, ...] = ("dead",)) -> list
 
 
 def _state(id: str, labels: Mapping[str, str]) -> State:
-    if labels.get("evalyard.host") != host():
-        return "other host"
+    state = liveness(labels.get("evalyard.owner", ""))
+    if state == "other host":
+        return state
     with suppress(FileNotFoundError):
         return "kept" if time.time() - _marker(id).stat().st_mtime < KEEP_SECONDS else "dead"
-    return "live" if is_alive(labels["evalyard.owner"]) else "dead"
-
-
-def is_alive(owner: str) -> bool:
-    import psutil
-
-    pid, seen_at = map(int, owner.split("-"))
-    try:
-        process = psutil.Process(pid)
-        # One that is younger than the sandbox has merely been given the same number.
-        return process.status() != "zombie" and process.create_time() < seen_at + _CLOCK_SLACK
-    except psutil.NoSuchProcess:
-        return False
+    return state
 
 
 def _marker(id: str) -> Path:
@@ -94,9 +75,3 @@ def _marker(id: str) -> Path:
 
 def _project() -> str:
     return digest(str(project_root()))
-
-
-def host() -> str:
-    """Containers can share a host name, but then cannot see each other's processes."""
-    namespace = "/proc/self/ns/pid"
-    return digest(socket.gethostname(), os.path.exists(namespace) and os.readlink(namespace))

@@ -110,12 +110,12 @@ def test_ctrl_c_then_kill_9_then_keeping(project, backend, kind, write, mark):
 
 async def test_the_sweep_takes_only_this_hosts_dead_and_long_kept():
     mine = leftovers.new_labels("run")
-    reused_pid = {**mine, "evalyard.owner": f"{os.getpid()}-1"}
+    reused_pid = {**mine, "evalyard.owner": mine["evalyard.owner"] + "1"}
     stale, fresh = secrets.token_hex(8), secrets.token_hex(8)
     machines = {
         "live": mine,
         "dead": reused_pid,
-        "other host": {**reused_pid, "evalyard.host": "other"},
+        "other host": {**reused_pid, "evalyard.owner": "other-boot-1-1"},
         "other project": {**reused_pid, "evalyard.project": "other"},
         "not ours": {},
         stale: reused_pid,

@@ -146,7 +146,7 @@ def test_a_run_on_another_machine_is_live_until_its_lease_lapses(s3):
     writer.append(attempt())
 
     def renewed_elsewhere(seconds_ago):
-        lease = {"host": "elsewhere", "pid": 1, "renewed": time.time() - seconds_ago}
+        lease = {"owner": "elsewhere", "renewed": time.time() - seconds_ago}
         name = f"{layout.journal_folder('r1', 'baseline')}/live"
         store.place.write(name, json.dumps(lease).encode())
 

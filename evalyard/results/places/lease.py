@@ -1,17 +1,13 @@
 """Says that a process is alive where there are no locks: it keeps renewing a small file."""
 
 import json
-import os
-import socket
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-
-import psutil
 
 from evalyard.results.places.protocol import Place
+from evalyard.runtime.owners import liveness, owner
 
 RENEW_EVERY_S = 15
 LAPSES_AFTER_S = 90
@@ -22,7 +18,7 @@ def hold(place: Place, name: str) -> Iterator[None]:
     released = threading.Event()
 
     def renew() -> None:
-        holder = {"host": _host(), "pid": os.getpid(), "renewed": time.time()}
+        holder = {"owner": owner(), "renewed": time.time()}
         place.write(name, json.dumps(holder).encode())
 
     def keep() -> None:
@@ -48,20 +44,7 @@ def is_held(place: Place, name: str) -> bool:
     if content is None:
         return False
     holder = json.loads(content)
-    if holder["host"] != _host():
+    state = liveness(holder["owner"])
+    if state == "other host":
         return bool(time.time() - holder["renewed"] < LAPSES_AFTER_S)
-    try:
-        process = psutil.Process(holder["pid"])
-        reused = process.create_time() > holder["renewed"] + RENEW_EVERY_S
-        return not reused and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def _host() -> str:
-    """Names where a process id means something: machines and containers can share a host name."""
-    parts = [socket.gethostname()]
-    with suppress(OSError):
-        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
-        parts.append(os.readlink("/proc/self/ns/pid"))
-    return " ".join(parts)
+    return state == "live"
