@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, overload
 
@@ -18,11 +19,10 @@ from evalyard.adapters.agent import Agent
 from evalyard.model.base import Given
 from evalyard.model.checking import build, checked
 from evalyard.model.errors import UsageError
-from evalyard.model.settings import JudgeSettings, TelemetrySettings
+from evalyard.model.settings import MOST_ATTEMPTS, Count, JudgeSettings, Limits, TelemetrySettings
 from evalyard.model.usage import Price
 
 Test = Callable[..., Awaitable[Any]]
-Count = Annotated[int, Field(strict=True, ge=1)]
 Amount = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
 _CALLBACKS = ("on_run_start", "on_eval_complete", "on_run_complete")
 
@@ -48,7 +48,10 @@ def _a_reporter(value: Any) -> Any:
 def _as_rows(value: Any) -> Any:
     if isinstance(value, str | bytes | Path | Mapping) or not isinstance(value, Iterable | None):
         raise ValueError('Give an iterable of rows, such as load_rows("data/cases.csv")')
-    return value if isinstance(value, list | None) else list(value)
+    rows = value if isinstance(value, list | None) else list(islice(value, MOST_ATTEMPTS + 1))
+    if rows and len(rows) > MOST_ATTEMPTS:
+        raise ValueError(f"It has more than {MOST_ATTEMPTS:,} rows")
+    return rows
 
 
 def _an_async_test(value: Any) -> Any:
@@ -95,7 +98,7 @@ class Experiment(Given):
     timeout: Amount | None = None
     sandbox: SandboxBackend = None
     max_concurrency: Count | None = None
-    limits: dict[str, Count] = Field(default_factory=dict)
+    limits: Limits = Field(default_factory=dict)
     budget: Amount | None = None
     schedule: Any = None
     confirm: StrictBool = False
@@ -108,7 +111,7 @@ class Config(Given):
     sandbox: SandboxBackend = None
     timeout: Amount | None = None
     max_concurrency: Count | None = None
-    limits: dict[str, Count] = Field(default_factory=dict)
+    limits: Limits = Field(default_factory=dict)
     reporters: Reporters = ()
     workspace: str | Path | None = None
     judge: JudgeSettings | None = None

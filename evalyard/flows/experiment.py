@@ -11,10 +11,9 @@ from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
-from evalyard.flows.answers import best_effort
 from evalyard.flows.connection import Feed
 from evalyard.flows.ledger import Ledger
-from evalyard.flows.limits import declare, limits_of
+from evalyard.flows.limits import declare_limits
 from evalyard.flows.monitor import emit_ending, monitoring, publish_summary
 from evalyard.flows.pool import Pool, Wanted
 from evalyard.flows.session import Session
@@ -70,8 +69,7 @@ class ExperimentFlow:
 
     async def _make_attempts(self) -> None:
         ledger, bench = self.ledger, self.session.bench
-        for name, number in limits_of(ledger.experiment).items():
-            await best_effort(declare(name, number))
+        await declare_limits(ledger.experiment, bench.notice_once)
         if shards := shards_asked_for(self.session.plan):
             await self._in_shards(shards)
         else:

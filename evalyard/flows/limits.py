@@ -45,7 +45,16 @@ def limits_of(experiment: ExperimentPlan) -> dict[str, int]:
     return limits
 
 
-async def declare(name: str, number: int) -> None:
+async def declare_limits(experiment: ExperimentPlan, notice: Callable[[str], None]) -> None:
+    for name, number in limits_of(experiment).items():
+        if not await best_effort(_declare(name, number)):
+            notice(
+                f"Prefect did not take the limit {name}={number}. "
+                "Unless it has that limit already, attempts run one at a time."
+            )
+
+
+async def _declare(name: str, number: int) -> bool:
     """Creates the limit, and changes it only when the number in the file has changed."""
     client = get_client()
     memory = f"evalyard-limit-{name}".lower()
@@ -64,6 +73,7 @@ async def declare(name: str, number: int) -> None:
             if declared
             else client.create_variable(VariableCreate(name=memory, value=number))
         )
+    return True
 
 
 @dataclass

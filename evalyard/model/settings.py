@@ -1,10 +1,29 @@
 """Settings that are written as mappings in a definition."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import AfterValidator, Field, PositiveFloat
 
 from evalyard.model.base import Given
+
+MOST_ATTEMPTS = 2_000_000
+"""Of one experiment in one run. Its plan is held in memory."""
+
+
+def _prefect_takes(limits: dict[str, int]) -> dict[str, int]:
+    for name in limits:
+        # Prefect forbids some of these, and its client puts the others into a URL unescaped.
+        if not re.fullmatch(r"[^/%&<>?#]{1,200}", name) or not name.strip(". "):
+            raise ValueError(
+                f"Prefect cannot call a limit {name!r}: use 1 to 200 characters, "
+                "and none of / % & < > ? #"
+            )
+    return limits
+
+
+Count = Annotated[int, Field(strict=True, ge=1)]
+Limits = Annotated[dict[str, Count], AfterValidator(_prefect_takes)]
 
 
 class JudgeSettings(Given):

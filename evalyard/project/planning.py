@@ -11,7 +11,7 @@ from evalyard.authoring.definitions import Eval, Experiment
 from evalyard.model.checking import build
 from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.model.run import RunSettings
-from evalyard.model.settings import JudgeSettings
+from evalyard.model.settings import MOST_ATTEMPTS, JudgeSettings
 from evalyard.project.dependencies import Dependencies
 from evalyard.project.digests import digest, digest_of_value
 from evalyard.project.discovery import discover_evals, experiment_files, load_experiment
@@ -119,7 +119,13 @@ class _Planner:
                 timeout, origin, judge, sandbox, shared = resolved[key]
                 hashes = digest(shared, case.eval_hash), footprints[case.file]
                 evals.append(PlannedEval(case, timeout, origin, judge, sandbox, *hashes))
-        return ExperimentPlan(name, experiment, settings, tuple(evals), len(evals) < len(own))
+        plan = ExperimentPlan(name, experiment, settings, tuple(evals), len(evals) < len(own))
+        if plan.attempts > MOST_ATTEMPTS:
+            raise UsageError(
+                f"{name} would make {plan.attempts:,} attempts, and the most in one run is "
+                f"{MOST_ATTEMPTS:,}. Lower `runs`, or choose fewer evals."
+            )
+        return plan
 
     def _own_cases(self, name: str, experiment: Experiment) -> list[Case]:
         wanted = experiment.evals

@@ -6,11 +6,10 @@ from functools import partial
 
 from prefect.context import AsyncClientContext
 
-from evalyard.flows.answers import best_effort
 from evalyard.flows.connection import Feed, connect
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.ledger import write
-from evalyard.flows.limits import declare, limits_of
+from evalyard.flows.limits import declare_limits
 from evalyard.flows.pool import Pool, Wanted
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.stops import INTERRUPTED, Budget, Stop
@@ -66,8 +65,7 @@ async def _work(
     with closing(store.journal(plan.run_id, experiment.id, order.name)) as journal:
         async with AsyncClientContext.get_or_create(), bench:
             if plan.request.work_pool:  # A sandbox's default limit is named after its host.
-                for name, number in limits_of(experiment).items():
-                    await best_effort(declare(name, number))
+                await declare_limits(experiment, bench.notice_once)
             deliver = partial(write, store, journal)
             pool = Pool(experiment, bench, feed, deliver, order.concurrency, Budget(order.budget))
             interrupts = Interrupts(bench)
