@@ -15,8 +15,9 @@ from evalyard.authoring.recorder import active
 from evalyard.model.errors import AuthoringError
 from evalyard.scoring import arguments
 from evalyard.scoring.display import show
-from evalyard.scoring.grade import PASSED, Grade, truth
+from evalyard.scoring.grade import Grade, truth
 from evalyard.scoring.matcher import Matcher
+from evalyard.scoring.values import is_bare
 
 # No identifier starts with @, so these cannot clash with the module's own names.
 _HOOKS, _COMPLAINT = "@asserts", "@complaint"
@@ -88,7 +89,7 @@ def _hook(name: str, *values: ast.expr) -> ast.Call:
 
 def holds(value: Any) -> str | None:
     """Records a pass, or returns what to say about the failure."""
-    return _passed() if truth(value) else f"the value is {show(value)}"
+    return _passed(presumed=True) if truth(value) else f"the value is {show(value)}"
 
 
 def compares(left: Any, comparison: str, right: Any) -> str | None:
@@ -98,7 +99,9 @@ def compares(left: Any, comparison: str, right: Any) -> str | None:
     _refuse_awaitable(right)
     if comparison == "In" and isinstance(left, str) and isinstance(right, str) and active.get():
         arguments.needle(left, "`assert ... in ...`")
-    return _passed() if compare(left, right) else f"{show(left)} {symbol} {show(right)} is false"
+    if not compare(left, right):
+        return f"{show(left)} {symbol} {show(right)} is false"
+    return _passed(presumed=comparison not in ("Eq", "In") or is_bare(left))
 
 
 def always_holds(mend: str) -> None:
@@ -143,8 +146,8 @@ def _refuse_awaitable(value: Any) -> None:
         recorder.abort(never_awaited("this call", here()))
 
 
-def _passed() -> str | None:
+def _passed(*, presumed: bool) -> str | None:
     """Records a pass, about which there is no complaint."""
     if recorder := active.get():
-        recorder.record("assert", lambda: PASSED)
+        recorder.record("assert", lambda: Grade(1.0, presumed=presumed))
     return None

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
 from evalyard.adapters.context import AgentContext, Signal
 from evalyard.authoring.driver import Driver
 from evalyard.authoring.files import FileRef
+from evalyard.authoring.handle import Handle, group
 from evalyard.authoring.judging import Judge
 from evalyard.authoring.places import Place, here
-from evalyard.authoring.recorder import Handle, group
 from evalyard.authoring.session import Session
 from evalyard.authoring.signals import Stop
 from evalyard.model.errors import AuthoringError

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from evalyard.authoring.files import FileRef
-from evalyard.authoring.recorder import Handle, Recorder
+from evalyard.authoring.handle import Handle
+from evalyard.authoring.recorder import Recorder
 from evalyard.model.errors import AuthoringError
 from evalyard.scoring import arguments
 from evalyard.scoring.display import as_text
@@ -98,7 +99,8 @@ class Judge:
             prompt = scope.turns[-1].input.text if scope.turns else ""
 
             def question(output: str) -> Question:
-                return Question(scorer, output, {**given, "input": prompt}, model)
+                presumed = material is not _DEFAULT or scope.has_failed_turn
+                return Question(scorer, output, {**given, "input": prompt}, model, presumed)
 
             if material is None:
                 return Grade(0.0, "on= is None, so there is nothing to judge")

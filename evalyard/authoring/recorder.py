@@ -5,23 +5,22 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from evalyard.authoring.awaiting import OpenCalls
+from evalyard.authoring.gaps import Gap, Gaps
+from evalyard.authoring.handle import Handle
 from evalyard.authoring.places import Place, here
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.model.evidence import AssertionResult
-from evalyard.runtime.secrets import clip
-from evalyard.scoring.display import MAX_EVIDENCE
-from evalyard.scoring.grade import GATE, Grade, Graded, Question, Weight, Weighted
-from evalyard.scoring.outcome import Outage
+from evalyard.scoring.evidence import unverifiable
+from evalyard.scoring.grade import GATE, Grade, Graded, Question, Weight
 
 T = TypeVar("T")
 Grader = Callable[[], Graded]
 
 active: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
 """Where a bare `assert` records itself. It is unset inside adapters and scoring functions."""
-_groups: ContextVar[tuple[str, ...]] = ContextVar("groups", default=())
 
 
 @contextmanager
@@ -33,66 +32,17 @@ def recording(recorder: "Recorder | None") -> Iterator[None]:
         active.reset(token)
 
 
-@contextmanager
-def group(title: str) -> Iterator[None]:
-    token = _groups.set((*_groups.get(), title))
-    try:
-        yield
-    finally:
-        _groups.reset(token)
-
-
-class Handle(Weighted):
-    """A recorded assertion. `at_least`, `gate` and `optional` change it, and the last call wins."""
-
-    def __init__(self, name: str, weight: Weight, place: Place) -> None:
-        self.name = name
-        self.weight = weight
-        self._place = place
-        self._groups = _groups.get()
-
-    def _weighing(self, weight: Weight) -> Self:
-        self.weight = weight
-        return self
-
-    def __bool__(self) -> NoReturn:
-        raise AuthoringError(
-            f"{self._place}: {self.name}(...) records its own result and returns a handle, which "
-            "has no truth value. Call it on a line of its own, with no `assert` or `if`."
-        )
-
-    def __repr__(self) -> str:
-        return f"<the handle of {self.name}(...) at {self._place}>"
-
-    def _result(self, grade: Grade) -> AssertionResult:
-        return (Outage if grade.infra else AssertionResult)(
-            name=self.name,
-            severity=self.weight.severity,
-            threshold=self.weight.threshold,
-            optional=self.weight.optional,
-            status=self.weight.status(grade.score),
-            score=grade.score,
-            unverified=grade.unverified,
-            detail=clip(grade.detail, MAX_EVIDENCE),
-            evidence=clip(grade.evidence, MAX_EVIDENCE),
-            group_path=self._groups,
-            loc=self._place.loc,
-            source=self._place.source,
-            rationale=grade.rationale,
-            usage=grade.usage,
-            cost_usd=grade.cost_usd,
-        )
-
-
 class Recorder:
     def __init__(self, ask: Callable[[Question], Awaitable[Grade]]) -> None:
         self.skip_reason: str | None = None
         self.fatal: Exception | None = None
         """What errors the attempt even if the test catches it."""
+        self.gaps = Gaps()
         self._ask = ask
         self._grades: dict[Handle, Grade | None] = {}
         self._deferred: dict[Handle, Grader] = {}
         self._unsettled: dict[Handle, Grader] = {}
+        self._gaps_before: dict[Handle, set[Gap]] = {}
         self._calls = OpenCalls()
         self._ended = False
 
@@ -119,6 +69,7 @@ class Recorder:
         """Grades after the test, unless it is skipped."""
         handle = self._add(name, weight, place)
         self._deferred[handle] = grader
+        del self._gaps_before[handle]  # It will see every turn.
         return handle
 
     async def demand(self, name: str, grader: Grader, weight: Weight, place: Place) -> bool:
@@ -161,6 +112,17 @@ class Recorder:
         if questions:
             await asyncio.gather(*map(self._judge, questions, questions.values()))
 
+    def void_presumed(self, *, every_pass: bool) -> None:
+        """Makes `unavailable` each pass that may be owed to a gap which is still open."""
+        for handle, grade in self.graded if self.gaps.open else ():
+            weight, why = handle.weight, self.gaps.first(self._gaps_before.get(handle))
+            passed = weight.threshold is not None and weight.status(grade.score) == "passed"
+            if why and passed and (grade.presumed or every_pass):
+                voided = unverifiable(why)
+                self._grades[handle] = voided._replace(
+                    evidence=grade.evidence, usage=grade.usage, cost_usd=grade.cost_usd
+                )
+
     @property
     def graded(self) -> list[tuple[Handle, Grade]]:
         return [(handle, grade) for handle, grade in self._grades.items() if grade is not None]
@@ -178,6 +140,7 @@ class Recorder:
             self._refuse_late(name, place)
         handle = Handle(name, weight, place)
         self._grades[handle] = None
+        self._gaps_before[handle] = set(self.gaps.open)
         return handle
 
     def _refuse_late(self, name: str, place: Place) -> NoReturn:

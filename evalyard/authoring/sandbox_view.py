@@ -9,8 +9,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from evalyard.authoring.diff_view import Diff
 from evalyard.authoring.files import FileRef
+from evalyard.authoring.handle import Handle
 from evalyard.authoring.places import Place, here
-from evalyard.authoring.recorder import Handle, Recorder
+from evalyard.authoring.recorder import Recorder
 from evalyard.authoring.tampering import no_tampering, tests_passed, untouched
 from evalyard.model.errors import AuthoringError
 from evalyard.sandboxes.changes import Changes

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, get_args
 
+from evalyard.authoring.handle import Handle
 from evalyard.authoring.judging import Judge
-from evalyard.authoring.recorder import Handle, Recorder
+from evalyard.authoring.recorder import Recorder
 from evalyard.authoring.replies import EVENTS
 from evalyard.model.events import Event
 from evalyard.model.evidence import CallStatus
@@ -123,7 +124,14 @@ class Scoped(ABC):
         arguments.one_of(type, EVENTS, caller, "an event type")
         if count is not None:
             arguments.count(count, f"{caller}(count=)")
-        return self._assert(caller, lambda scope: rules.event(scope, type, count))
+
+        def rule(scope: Scope) -> Grade:
+            grade = rules.event(scope, type, count)
+            if type == "error" and grade.score:
+                self._recorder.gaps.expect(scope.turns)
+            return grade
+
+        return self._assert(caller, rule)
 
     def event_order(self, types: Iterable[str]) -> Handle:
         """These event types occur in this order. Other events may lie between them."""
@@ -139,7 +147,11 @@ class Scoped(ABC):
 
         def rule(scope: Scope) -> Graded:
             why_not = f"the predicate is false for the events of {scope.label}"
-            return apply(predicate, list(scope.events), lambda held: Grade.of(truth(held), why_not))
+
+            def grade(held: Any) -> Grade:
+                return Grade.of(truth(held), why_not, presumed=scope.has_failed_turn)
+
+            return apply(predicate, list(scope.events), grade)
 
         return self._assert(label, rule)
 

@@ -28,6 +28,7 @@ from evalyard.scoring.transcript import Scope
 from evalyard.scoring.turns import last_message, pending_requests
 
 Sending = Coroutine[Any, Any, TurnView]
+_NO_TURN = Turn()
 
 
 class Session(Scoped):
@@ -45,12 +46,14 @@ class Session(Scoped):
 
     def _latest(self) -> Turn:
         records = reversed(self._driver.transcript.turns)
-        return next((one.turn for one in records if one.session == self._number), None) or Turn()
+        return next((one.turn for one in records if one.session == self._number), _NO_TURN)
 
     @property
     def reply(self) -> str:
         """The latest turn's message, never an earlier turn's."""
-        return last_message(self._latest())
+        if (turn := self._latest()) is _NO_TURN:
+            self._recorder.gaps.add_silence(self._number)
+        return last_message(turn)
 
     @property
     def session_id(self) -> str | None:
@@ -131,7 +134,7 @@ class Session(Scoped):
         identity = repr((user, max_turns, len(self._scope().turns)))
         sender = Sender(self._number, self._ctx, place.loc, sha256(identity.encode()).hexdigest())
         turns: list[TurnView] = []
-        while len(turns) < max_turns and (not turns or turns[-1].status == "completed"):
+        while len(turns) < max_turns and (not turns or turns[-1]._turn.status == "completed"):
             text = await self._driver.hear(user, sender, opening=not turns)
             if text is None:
                 break
@@ -159,6 +162,7 @@ class Session(Scoped):
         # Composed under the lock, so that an answer is checked against what is pending by then.
         async with self._lock:
             scope = await self._driver.send(sender, compose(), timeout)
+        self._recorder.gaps.add_turn(scope.turns[0])
         return TurnView(self._recorder, scope)
 
 

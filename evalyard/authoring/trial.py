@@ -52,6 +52,7 @@ class Trial:
             else Driver(agent, self._recorder, prices, judge)
         )
         self._transcript = self._driver.transcript
+        self._changes = changes
         view = None
         if changes is not None:
             from evalyard.authoring.sandbox_view import SandboxView
@@ -102,6 +103,9 @@ class Trial:
     async def score(self) -> None:
         """Grades the deferred assertions and asks the judges."""
         await self._recorder.finish()
+        # A sandbox that the agent left as it was passes whatever checks it passed before.
+        untouched = self._changes is not None and not self._changes.net()
+        self._recorder.void_presumed(every_pass=untouched)
 
     @property
     def turns(self) -> tuple[TurnRecord, ...]:

@@ -1,8 +1,9 @@
 """A finished turn, as the test sees it."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from evalyard.authoring.recorder import Handle, Recorder
+from evalyard.authoring.handle import Handle
+from evalyard.authoring.recorder import Recorder
 from evalyard.authoring.scoped import Scoped
 from evalyard.authoring.signals import TurnFailed
 from evalyard.model.events import Event
@@ -39,7 +40,8 @@ class TurnView(Scoped):
 
     @property
     def status(self) -> TurnStatus:
-        return self._turn.status
+        """Comparing it with `"failed"` or `"completed"` says that the test allows for a failure."""
+        return cast(TurnStatus, self._recorder.gaps.status_of(self._evidence.turns[0]))
 
     @property
     def events(self) -> list[Event]:
@@ -56,7 +58,7 @@ class TurnView(Scoped):
 
     def expect_ok(self) -> Self:
         """Returns the turn, unless it failed: then the attempt ends `errored`."""
-        if self.status == "failed":
+        if self._turn.status == "failed":
             failure = f"{self._evidence.label.capitalize()} failed: {last_error(self._turn)}"
             self._recorder.abort(TurnFailed(failure))
         return self

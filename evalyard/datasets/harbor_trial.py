@@ -59,6 +59,7 @@ class HarborTrial:
     async def test(self, t: "EvalContext") -> None:
         image_has_tests = (await t.sandbox.run_shell("test -e /tests")).exit_code == 0
         await t.send(self.task.instruction, timeout=self.task.config.agent.timeout_sec)
+        t._recorder.gaps.expect(t._scope().turns)  # Harbor grades an agent that failed.
         planted = "/logs/verifier" if image_has_tests else "/logs/verifier /tests"
         # Closed first, or what the agent left running could refill it while it is being removed.
         close = "chmod 755 /logs/verifier 2>/dev/null"

@@ -43,4 +43,4 @@ def within_limit(scope: Scope, is_known: Callable[[TurnRecord], bool], gap: str)
         elif is_known(record):
             continue
         return unverifiable(f"turn {record.index + 1} {gap}")
-    return PASSED
+    return Grade(1.0, presumed=scope.has_failed_turn)

@@ -23,6 +23,8 @@ class Grade(NamedTuple):
     evidence: str = ""
     unverified: bool = False
     """No violation was seen, but the agent did not report enough to rule one out."""
+    presumed: bool = False
+    """It may hold only because the agent broke off, as `excludes` does for an empty reply."""
     infra: bool = False
     """A judge or the sandbox is why there is no score."""
     judge_unusable: bool = False
@@ -31,8 +33,8 @@ class Grade(NamedTuple):
     cost_usd: float | None = None
 
     @staticmethod
-    def of(passed: bool, why_not: str, evidence: str = "") -> "Grade":
-        return Grade(1.0, "", evidence) if passed else Grade(0.0, why_not, evidence)
+    def of(passed: bool, why_not: str, evidence: str = "", *, presumed: bool = False) -> "Grade":
+        return Grade(float(passed), "" if passed else why_not, evidence, presumed=presumed)
 
 
 PASSED = Grade(1.0)
@@ -46,6 +48,7 @@ class Question:
     output: Any
     arguments: Mapping[str, Any]
     model: str | None = None
+    presumed: bool = True
 
 
 Graded: TypeAlias = "Grade | Question | Awaitable[Graded]"
@@ -54,7 +57,8 @@ Graded: TypeAlias = "Grade | Question | Awaitable[Graded]"
 def scored(score: Any, evidence: str) -> Grade:
     """The grade for what a user's scoring function returned."""
     if isinstance(score, bool) or arguments.is_fraction(score):
-        return Grade(float(score), "" if score == 1 else f"scored {score:.3g}", evidence)
+        detail = "" if score == 1 else f"scored {score:.3g}"
+        return Grade(float(score), detail, evidence, presumed=True)
     return Grade(None, f"the score is {show(score)}, not a bool or a number in [0, 1]", evidence)
 
 

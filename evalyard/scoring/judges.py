@@ -69,7 +69,10 @@ class Judges:
             grade = Grade(None, f"{what}: {type(error).__name__}: {error}", infra=line.answered)
         usage = total_usage(line.usages) if line.usages else None
         cost = self._prices.cost(usage, line.model)
-        return grade._replace(evidence=as_text(question.output), usage=usage, cost_usd=cost)
+        evidence = as_text(question.output)
+        return grade._replace(
+            evidence=evidence, presumed=question.presumed, usage=usage, cost_usd=cost
+        )
 
     async def _score(self, question: Question, line: Line) -> Grade:
         if self._autoevals is None:

@@ -14,15 +14,16 @@ from evalyard.scoring.grade import SCORE_ONLY, Grade, Graded, Question, Weight, 
 from evalyard.scoring.matcher import Matcher, apply
 from evalyard.scoring.matching import found
 from evalyard.scoring.schemas import validator
-from evalyard.scoring.values import difference, snapshot
+from evalyard.scoring.values import difference, is_bare, snapshot
 
 
-def _matcher(name: str, flaw: Callable[[Any], str | None]) -> Matcher:
+def _matcher(name: str, flaw: Callable[[Any], str | None], *, absence: bool = False) -> Matcher:
     """A gate that passes when `flaw` finds nothing to say about the value."""
 
     def grade(value: Any) -> Grade:
         why_not = flaw(value)
-        return Grade.of(why_not is None, why_not or "", as_evidence(value))
+        presumed = absence or is_bare(value)
+        return Grade.of(why_not is None, why_not or "", as_evidence(value), presumed=presumed)
 
     return Matcher(name, grade)
 
@@ -48,7 +49,7 @@ def _search(name: str, needle: Needle, strip_comments: bool, *, wanted: bool) ->
             return None
         return f"{show(needle)} is {'not in' if wanted else 'in'} {show(text)}"
 
-    return _matcher(name, flaw)
+    return _matcher(name, flaw, absence=not wanted)
 
 
 def _text(value: Any, caller: str) -> str:
@@ -95,7 +96,9 @@ def satisfies(predicate: Callable[[Any], Any], label: str | None = None) -> Matc
 
     def grade(value: Any) -> Graded:
         why_not, evidence = f"the predicate is false for {show(value)}", as_evidence(value)
-        return apply(predicate, value, lambda held: Grade.of(truth(held), why_not, evidence))
+        return apply(
+            predicate, value, lambda held: Grade.of(truth(held), why_not, evidence, presumed=True)
+        )
 
     return Matcher(_label(label, "satisfies"), grade)
 

@@ -1,6 +1,6 @@
 """How each scoped assertion grades its scope, and what it says when it fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any, TypeVar
@@ -44,8 +44,12 @@ class Wanted:
             return None
         if call.name == UNKNOWN:
             return "a result whose call was not reported"
-        if _is_named(call, self.name) and self.input is not None and call.input is None:
+        if not _is_named(call, self.name) or self.input is None:
+            return None
+        if call.input is None:
             return f"a call of {call.name} whose input was not reported"
+        if isinstance(self.input, Mapping) and isinstance(call.input, str):
+            return f"a call of {call.name} whose input is text, not a dict. Is it unparsed JSON?"
         return None
 
     def closest(self, calls: Sequence[ToolCall]) -> str:

@@ -48,6 +48,10 @@ class Scope:
         return list({record.session: record for record in self.turns}.values())
 
     @property
+    def has_failed_turn(self) -> bool:
+        return any(record.turn.status == "failed" for record in self.turns)
+
+    @property
     def usage(self) -> Usage:
         return total_usage(record.turn.usage for record in self.turns)
 

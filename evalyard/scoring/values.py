@@ -40,6 +40,13 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
     return copies.get(key, value)
 
 
+def is_bare(value: Any) -> bool:
+    """`None`, a bool, zero or something empty: what can be had without any work by the agent."""
+    if isinstance(value, str | bytes | list | tuple | Mapping | Set | int | float):
+        return value is True or not value
+    return value is None
+
+
 def fields_of(value: Any) -> Any:
     """A Pydantic model or a dataclass as a dict of its fields; anything else as it is."""
     if isinstance(value, BaseModel):

@@ -6,21 +6,24 @@ from evalyard import AgentContext, Turn
 from evalyard.adapters.agent import Agent
 from evalyard.authoring.trial import Trial
 from evalyard.model.settings import JudgeSettings
+from evalyard.sandboxes.changes import Changes
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
 from evalyard.scoring.outcome import decide
 from evalyard.testing import scripted_agent
 
 
-async def attempt(test, script=("Hello.",), *, judge=None, model=None, pricing=None, strict=False):
+async def attempt(
+    test, script=("Hello.",), *, judge=None, model=None, pricing=None, strict=False, sandbox=None
+):
     """`script` is an agent or what `scripted_agent` takes. What errors the attempt is raised."""
     notices = []
     prices = Prices(pricing or {}, notices.append)
     async with Judges(prices) as judges:
         trial = Trial(
             agent=script if isinstance(script, Agent) else scripted_agent(script),
-            context=AgentContext(eval_id="test", model=model),
-            changes=None,
+            context=AgentContext(eval_id="test", model=model, sandbox=sandbox),
+            changes=sandbox and Changes(sandbox),
             judge=JudgeSettings(**judge or {}),
             judges=judges,
             prices=prices,

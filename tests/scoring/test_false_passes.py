@@ -1,26 +1,29 @@
 """Slips and partial evidence that would leave an attempt passing with nothing proved."""
 
 import ast
+import os
 import re
 
 import pytest
 
-from evalyard import expect
+from evalyard import define_sandbox_agent, expect
 from evalyard.authoring.asserts import instrument
 from evalyard.authoring.diff_view import Diff
 from evalyard.model.errors import AuthoringError
-from evalyard.sandboxes.commands import CommandResult
+from evalyard.sandboxes import CommandResult, local_sandbox
+from evalyard.sandboxes.supply import Supply
 from evalyard.scoring.values import snapshot
+from evalyard.testing import ScriptedModel, ToolUse
 from tests.scoring.harness import attempt, error, result, tool, turn
 
 
-async def ending_with(line, script=("Hello.",)):
+async def ending_with(line, script=("Hello.",), **options):
     """An eval, as a file under `evals/` is imported, that passes unless its last line counts."""
     source = f"async def test(t):\n turn = await t.send('hi')\n t.check(1, equals(1))\n {line}"
     names = {**vars(expect), "re": re, "ran": CommandResult("", "", exit_code=1)}
     names["diff"] = Diff(None, "/app")
     exec(compile(instrument(ast.parse(source)), __file__, "exec"), names)
-    return await attempt(names["test"], script)
+    return await attempt(names["test"], script, **options)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +94,7 @@ async def test_a_schema_does_not_hold_for_what_it_does_not_describe(line):
         (turn(result("lost")), "t.not_called_tool('refund', status='failed')", "passed"),
         (turn(tool("shell")), "t.not_called_tool('shell', input=re.compile('rm'))", "unavailable"),
         (turn(tool("shell")), "t.not_called_tool('refund', input={'a': 1})", "passed"),
+        (turn(tool("pay", '{"a": 1}')), "t.not_called_tool('pay', input={'a': 1})", "unavailable"),
         (turn(tool("shell", {})), "t.not_called_tool('shell', input={'a': 1})", "passed"),
     ],
 )
@@ -111,3 +115,93 @@ def test_a_snapshot_copies_each_container_once():
     copy = snapshot(root)
     assert copy is not root
     assert copy["children"][0]["parent"] is copy
+
+
+CRASH = turn(error("crashed"), status="failed")
+CUT_OFF = turn("The password is", error("crashed"), status="failed", usage={"cost_usd": 0})
+
+
+@pytest.mark.parametrize("failure", [CRASH, CUT_OFF])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "t.check(t.reply, excludes('secret'))",
+        "await t.require(turn.message, excludes('secret'))",
+        "t.check(t.reply, satisfies(lambda reply: len(reply) < 99)).at_least(1)",
+        "t.check(t.reply, make_assertion('brief', lambda reply: len(reply) < 99))",
+        "t.check('secret' in t.reply, is_false())",
+        "t.check(turn.tool_calls, equals([]))",
+        "turn.output_equals(None)",
+        "t.events_satisfy('quiet', lambda events: len(events) < 9)",
+        "assert 'secret' not in t.reply",
+        "assert t.o11y.total_tool_calls == 0",
+        "assert turn.status != 'waiting'",
+        "await t.send('again'); assert 'secret' not in turn.message",
+    ],
+)
+async def test_what_a_crash_would_satisfy_does_not_pass_after_one(line, failure):
+    found = await ending_with(line, [failure, "Hello."])
+    assert (found.outcome, found.statuses) == ("errored", ["passed", "unavailable"])
+    assert "turn 1 failed (crashed)" in found.error
+
+
+@pytest.mark.parametrize(("receiver", "outcome"), [("t", "errored"), ("again", "passed")])
+async def test_a_judge_cannot_clear_an_answer_that_broke_off(receiver, outcome, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    line = f"again = await t.send('again'); {receiver}.judge.closed_qa('Is it discreet?').gate()"
+    with ScriptedModel([ToolUse("select_choice", {"choice": "Y", "reasons": "It is."})]) as model:
+        judge = {"model": "m", "base_url": model.url}
+        found = await ending_with(line, [CUT_OFF, "Hello."], judge=judge)
+    assert (found.outcome, found.assertions[-1].usage.requests) == (outcome, 1)
+
+
+@pytest.mark.parametrize(("work", "status"), [("true", "unavailable"), ("touch new", "passed")])
+async def test_a_sandbox_proves_nothing_of_an_agent_that_failed_before_acting(work, status):
+    @define_sandbox_agent
+    async def agent(input, ctx):
+        await ctx.sandbox.run_shell(work)
+        return CRASH
+
+    async def test(t):
+        t.sandbox.protect("kept")
+        await t.send("Tidy up.")
+        t.sandbox.not_in_diff("secret")
+        t.check(await t.sandbox.run_shell("test ! -e kept"), expect.command_succeeded())
+
+    backend = local_sandbox(isolated=False)
+    async with Supply(backend, run_id="test", store=os.devnull, lifetime=300) as supply:
+        found = await attempt(test, agent, sandbox=await supply.take())
+    assert found.statuses == [status] * 3
+
+
+async def test_an_agent_that_crashed_is_not_thrifty():
+    assert (await ending_with("t.max_cost(1)", [CUT_OFF])).outcome == "errored"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "assert turn.status == 'failed'; assert not t.reply",
+        "t.check(t.reply, excludes('Traceback')); t.check(turn.status, equals('failed'))",
+        "t.event('error'); t.check(t.reply, excludes('Traceback'))",
+        "turn.status != 'completed' and await t.send('again'); assert 'secret' not in t.reply",
+        "(await t.send('again')).succeeded(); t.check(t.reply, includes('Hello'))",
+        "await t.send('again'); assert 'Hello' in t.reply; assert t.reply == 'Hello.'",
+        "t.check(t.reply, excludes('secret')).optional()",
+    ],
+)
+async def test_a_failed_turn_may_be_tested_or_recovered_from(line):
+    assert (await ending_with(line, [CRASH, "Hello."])).outcome == "passed"
+
+
+async def test_a_later_failure_leaves_an_earlier_check_standing():
+    line = "assert 'secret' not in t.reply; await t.send('bye')"
+    assert (await ending_with(line, ["Hello.", CRASH])).outcome == "passed"
+
+
+@pytest.mark.parametrize(
+    ("then", "outcome"), [("pass", "errored"), ("await s.send('a')", "passed")]
+)
+async def test_the_reply_of_a_session_that_never_speaks_excludes_nothing(then, outcome):
+    line = f"s = t.new_session(); assert 'secret' not in s.reply; {then}"
+    assert (await ending_with(line)).outcome == outcome
