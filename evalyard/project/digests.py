@@ -1,4 +1,4 @@
-"""Short, stable hashes of text, values and files."""
+"""Short, stable hashes of values and files."""
 
 import hashlib
 import json
@@ -9,16 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from evalyard.project.environment import ENV_FILE, settings_in_env_file
+from evalyard.runtime.digest import LENGTH, digest
 from evalyard.runtime.root import is_project_file, project_relative, project_root
 
-_LENGTH = 20
 DOUBTFUL = "~"
 """Begins the digest of what may have had no bearing on an attempt, or was changed by the run."""
-
-
-def digest(*parts: str | bytes) -> str:
-    encoded = (p.encode(errors="surrogatepass") if isinstance(p, str) else p for p in parts)
-    return hashlib.sha256(b"\0".join(encoded)).hexdigest()[:_LENGTH]
 
 
 def digest_of_value(value: Any) -> str:
@@ -87,4 +82,4 @@ def _digest_of_file(path: Path) -> str:
 @lru_cache(maxsize=4096)
 def _digest_of_content(path: Path, changed: int, size: int) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:LENGTH]

@@ -8,10 +8,11 @@ from typing import Any
 
 from evalyard.authoring.definitions import Eval, Experiment
 from evalyard.model.errors import UsageError, did_you_mean
-from evalyard.project.digests import digest, digest_of_value
+from evalyard.project.digests import digest_of_value
 from evalyard.project.importing import import_file
 from evalyard.project.loading import only
 from evalyard.project.plan import Case, Project
+from evalyard.runtime.digest import digest
 from evalyard.runtime.root import project_relative
 
 _SUFFIX = "_eval.py"

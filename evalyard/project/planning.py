@@ -13,12 +13,13 @@ from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.model.run import RunSettings
 from evalyard.model.settings import MOST_ATTEMPTS, JudgeSettings
 from evalyard.project.dependencies import Dependencies
-from evalyard.project.digests import digest, digest_of_value
+from evalyard.project.digests import digest_of_value
 from evalyard.project.discovery import discover_evals, experiment_files, load_experiment
 from evalyard.project.footprint import Footprint
 from evalyard.project.loading import CONFIG_FILE
 from evalyard.project.plan import Case, ExperimentPlan, Plan, PlannedEval, Project, Request
 from evalyard.project.selection import select, select_experiments
+from evalyard.runtime.digest import digest
 from evalyard.runtime.secrets import remember_environment
 
 DEFAULT_TIMEOUT = 600.0

@@ -11,11 +11,12 @@ from pydantic import Field, PositiveFloat, PositiveInt, StrictBool, StrictStr
 
 from evalyard.model.checking import build
 from evalyard.model.errors import SandboxError, UsageError
+from evalyard.runtime.digest import digest
 from evalyard.runtime.root import project_root
 from evalyard.sandboxes.docker_engine import call, look_up
 from evalyard.sandboxes.docker_images import Recipe, pull
 from evalyard.sandboxes.docker_machine import ROOT, DockerMachine
-from evalyard.sandboxes.leftovers import digest, new_labels
+from evalyard.sandboxes.leftovers import new_labels
 from evalyard.sandboxes.options import Options
 from evalyard.sandboxes.protocol import Layout, Machine, Notice, Order
 

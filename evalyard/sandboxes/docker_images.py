@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from evalyard.model.errors import SandboxError, UsageError
+from evalyard.runtime.digest import digest
 from evalyard.runtime.root import project_root
 from evalyard.sandboxes import docker_engine
-from evalyard.sandboxes.leftovers import digest
 from evalyard.sandboxes.protocol import Notice
 
 _DEFAULT_BASE = "node:22-trixie-slim"
@@ -43,7 +43,7 @@ class Recipe:
 
         folder, name = self._dockerfile.parent, self._dockerfile.name
         paths = sorted(exclude_paths(str(folder), _left_out(folder), name))
-        return f"evalyard-built:{digest(name, [(path, _state(folder / path)) for path in paths])}"
+        return f"evalyard-built:{digest(name, *(repr((it, _state(folder / it))) for it in paths))}"
 
     async def build(self, network: str, timeout: float, notice: Notice) -> None:
         what = self._dockerfile or "the default image"

@@ -1,7 +1,6 @@
 """Whose a sandbox is, and the sweep of those whose run has died."""
 
 import asyncio
-import hashlib
 import secrets
 import time
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from evalyard.runtime.digest import digest
 from evalyard.runtime.owners import liveness, owner
 from evalyard.runtime.root import evalyard_home, project_root
 from evalyard.sandboxes.protocol import Listing
@@ -21,11 +21,6 @@ class Leftover(NamedTuple):
     id: str
     run_id: str
     state: State
-
-
-def digest(*parts: object) -> str:
-    """A short key, fit for a label or an image's tag."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 
 def new_labels(run_id: str) -> dict[str, str]:

@@ -15,10 +15,11 @@ from pydantic import StrictBool
 
 from evalyard.model.checking import build
 from evalyard.model.errors import SandboxError, UsageError
+from evalyard.runtime.digest import digest
 from evalyard.runtime.root import evalyard_home, project_root
 from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes import bubblewrap, folders
-from evalyard.sandboxes.leftovers import digest, new_labels
+from evalyard.sandboxes.leftovers import new_labels
 from evalyard.sandboxes.local_machine import LocalMachine, PlainMachine, end_host_processes
 from evalyard.sandboxes.options import Options
 from evalyard.sandboxes.protocol import Layout, Machine, Notice, Order

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from evalyard.model.base import Given
+from evalyard.runtime.digest import digest
 from evalyard.sandboxes.commands import checked_env
-from evalyard.sandboxes.leftovers import digest
 from evalyard.sandboxes.protocol import Order
 
 
@@ -16,7 +16,7 @@ class Options(Given):
     env: Annotated[dict[str, str], AfterValidator(checked_env), Field(repr=False)]
 
     def describe(self) -> str:
-        return f"{self!r} env={digest(sorted(self.env.items()))}"
+        return f"{self!r} env={digest(repr(sorted(self.env.items())))}"
 
     def env_for(self, order: Order) -> dict[str, str]:
         """A machine that will be saved gets only `PATH`, since the rest may be credentials."""

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from evalyard.model.errors import UsageError
 from evalyard.model.settings import Installation
+from evalyard.runtime.digest import digest
 from evalyard.runtime.root import evalyard_home
 from evalyard.runtime.threads import in_thread
-from evalyard.sandboxes.leftovers import digest
 from evalyard.sandboxes.protocol import Backend, describe
 from evalyard.sandboxes.sandbox import Sandbox
 from evalyard.sandboxes.tools import run_tool
@@ -33,8 +33,8 @@ class Preparation:
 
     @property
     def key(self) -> str:
-        script = self.installation and self.installation.script
-        return digest(describe(self._backend), self._scripts, script)
+        script = self.installation.script if self.installation else ""
+        return digest(describe(self._backend), *self._scripts, script)
 
     @property
     def lock_file(self) -> Path:

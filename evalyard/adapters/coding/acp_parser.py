@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from evalyard.adapters.coding.transcript import Json, read_json_lines
-from evalyard.adapters.converters.reading import get, text_of
-from evalyard.adapters.converters.usage import inclusive_usage
+from evalyard.adapters.converters.reading import text_of
 from evalyard.model.events import (
     ActionCalled,
     ActionResult,
@@ -18,6 +17,8 @@ from evalyard.model.events import (
     Thinking,
 )
 from evalyard.model.usage import Usage
+from evalyard.scoring.fields import get
+from evalyard.scoring.tokens import inclusive_usage
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 _TOOLS_BY_KIND = {

@@ -13,11 +13,11 @@ from evalyard.adapters.coding.program import prompt_with_files, trace_env
 from evalyard.adapters.coding.settings import McpServer
 from evalyard.adapters.coding.transcript import Json
 from evalyard.adapters.context import AgentContext
-from evalyard.adapters.converters.reading import get
 from evalyard.adapters.converters.turns import whole_turn
 from evalyard.model.errors import AgentError
 from evalyard.model.turn import InputResponse, Turn, TurnInput
 from evalyard.sandboxes.protocol import Process
+from evalyard.scoring.fields import get
 
 if TYPE_CHECKING:
     from evalyard.adapters.coding.acp import AcpSettings

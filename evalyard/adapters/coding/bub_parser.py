@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 
 from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines, status_of
-from evalyard.adapters.converters.reading import arguments, get
+from evalyard.adapters.converters.reading import arguments
 from evalyard.adapters.converters.turns import said
-from evalyard.adapters.converters.usage import chat_usage, combined
 from evalyard.adapters.errors import error_for_status, retry_after_seconds
 from evalyard.model.errors import AgentError
 from evalyard.model.events import (
@@ -20,6 +19,8 @@ from evalyard.model.events import (
 )
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
+from evalyard.scoring.fields import get
+from evalyard.scoring.tokens import chat_usage, combined
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 _EXIT_CODE = re.compile(r"command exited with code (-?\d+)")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalyard.adapters.coding.transcript import Json
-from evalyard.adapters.converters.reading import first, output_of, text_of
+from evalyard.adapters.converters.reading import output_of, text_of
 from evalyard.model.events import (
     ActionCalled,
     ActionResult,
@@ -17,6 +17,7 @@ from evalyard.model.events import (
     SubagentCalled,
     Thinking,
 )
+from evalyard.scoring.fields import first
 
 _SKILL_FILE = re.compile(r"([\w.-]+)/SKILL\.md")
 

@@ -12,7 +12,6 @@ from datetime import datetime
 from evalyard.adapters.coding.codex_items import item_events, skill_load
 from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines, status_of
 from evalyard.adapters.converters.reading import arguments, text_of
-from evalyard.adapters.converters.usage import combined, inclusive_usage
 from evalyard.adapters.errors import error_for_status
 from evalyard.model.errors import AgentError
 from evalyard.model.events import (
@@ -26,6 +25,7 @@ from evalyard.model.events import (
 )
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
+from evalyard.scoring.tokens import combined, inclusive_usage
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 # Lines that hold no action, or repeat an item.

@@ -8,7 +8,7 @@ from pydantic import Field, InstanceOf, field_validator
 
 from evalyard.adapters.agent import Agent, Hook, Send
 from evalyard.adapters.coding.program import ending, prompt_with_files, run_program
-from evalyard.adapters.coding.settings import digest, require_keys
+from evalyard.adapters.coding.settings import require_keys
 from evalyard.adapters.coding.transcript import ProgramOutput, Reading, status_of
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.turns import said
@@ -18,6 +18,7 @@ from evalyard.model.checking import build
 from evalyard.model.events import ErrorEvent
 from evalyard.model.settings import Installation
 from evalyard.model.turn import Turn, TurnInput
+from evalyard.runtime.digest import digest
 from evalyard.runtime.secrets import read_secret
 
 _NOT_STARTED = (126, 127)

@@ -1,6 +1,5 @@
 """What the built-in coding agents can be given, and what must hold before they start."""
 
-import hashlib
 import os
 import re
 import socket
@@ -14,6 +13,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from evalyard.model.base import Given
 from evalyard.model.errors import UsageError
 from evalyard.runtime import inputs
+from evalyard.runtime.digest import digest
 from evalyard.runtime.root import project_relative, project_root
 from evalyard.runtime.secrets import read_secret
 
@@ -101,10 +101,6 @@ def _may_be_inside(url: str | None) -> bool:
     except OSError:
         return True
     return False
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def url_or_variable(base_url: str | None, variable: str) -> str | None:

@@ -11,10 +11,10 @@ from typing import Self
 from evalyard.flows.pool import Wanted
 from evalyard.model.base import Given
 from evalyard.model.errors import UsageError
-from evalyard.project.digests import digest
 from evalyard.project.loading import load_project
 from evalyard.project.plan import ExperimentPlan, Plan, Request
 from evalyard.project.planning import make_plan
+from evalyard.runtime.digest import digest
 
 
 class ShardOrder(Given):
