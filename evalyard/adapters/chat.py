@@ -12,13 +12,13 @@ from evalyard.adapters.completions import Endpoint, Json
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.chat import from_chat_completion
 from evalyard.adapters.converters.turns import whole_turn
-from evalyard.adapters.converters.usage import combined
 from evalyard.adapters.function_tools import FunctionTools
 from evalyard.model.base import Given
 from evalyard.model.checking import build
 from evalyard.model.events import ActionCalled, ActionResult, Event
 from evalyard.model.turn import InputFile, Turn, TurnInput
 from evalyard.model.usage import Usage
+from evalyard.scoring.tokens import combined
 
 _STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage
 from evalyard.runtime.secrets import clip, read_secret, remember_address
+from evalyard.scoring.fields import get
+from evalyard.scoring.tokens import chat_usage
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -130,24 +132,7 @@ class Line:
 
 
 def _usage(response: Any, model: str | None) -> Usage:
-    """Reads the usage of a chat completion, a Responses result or an embedding."""
-    usage = getattr(response, "usage", None)
-
-    def first(*paths: str) -> Any:
-        for path in paths:
-            try:
-                return attrgetter(path)(usage)
-            except AttributeError:
-                continue
-        return None
-
-    prompt = first("prompt_tokens", "input_tokens")
-    cached = first("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens")
-    output = first("completion_tokens", "output_tokens")
-    return Usage(
-        input_tokens=None if prompt is None else max(prompt - (cached or 0), 0),
-        output_tokens=0 if getattr(response, "object", None) == "list" else output,
-        cache_read_tokens=cached,
-        requests=1,
-        model=model,
-    )
+    """A request that reports no usage still counts, and makes the cost unknown."""
+    usage = chat_usage(get(response, "usage"), model) or Usage(requests=1, model=model)
+    is_embedding = get(response, "object") == "list"
+    return usage.model_copy(update={"output_tokens": 0}) if is_embedding else usage

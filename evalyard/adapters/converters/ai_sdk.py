@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from evalyard.adapters.converters.reading import first, get, need
+from evalyard.adapters.converters.reading import need
 from evalyard.adapters.converters.turns import (
     ResultStatus,
     approval,
@@ -14,10 +14,11 @@ from evalyard.adapters.converters.turns import (
     thought,
     whole_turn,
 )
-from evalyard.adapters.converters.usage import combined, inclusive_usage
 from evalyard.model.events import ActionResult, Event
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
+from evalyard.scoring.fields import first, get
+from evalyard.scoring.tokens import combined, inclusive_usage
 
 _STATUS: dict[str, ResultStatus] = {
     "execution-denied": "rejected",

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import get, need, output_of, plain
+from evalyard.adapters.converters.reading import need, output_of, plain
 from evalyard.adapters.converters.turns import called, cut_short, ended, said, thought, whole_turn
-from evalyard.adapters.converters.usage import anthropic_usage, combined
 from evalyard.model.events import ActionResult, Compaction, Event
 from evalyard.model.turn import Turn
+from evalyard.scoring.fields import get
+from evalyard.scoring.tokens import anthropic_usage, combined
 
 
 def from_anthropic_message(message: Any, *more: Any) -> Turn:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import first, get, need, output_of, plain, text_of
+from evalyard.adapters.converters.reading import need, output_of, plain, text_of
 from evalyard.adapters.converters.turns import called, cut_short, said, thought, whole_turn
-from evalyard.adapters.converters.usage import chat_usage, combined
 from evalyard.model.events import ActionResult, Event
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
+from evalyard.scoring.fields import first, get
+from evalyard.scoring.tokens import chat_usage, combined
 
 
 def from_chat_completion(completion: Any) -> Turn:

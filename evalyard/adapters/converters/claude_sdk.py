@@ -5,7 +5,6 @@ from typing import Any
 
 from evalyard.adapters.converters.anthropic import content_events
 from evalyard.adapters.converters.claude_usage import turn_usage
-from evalyard.adapters.converters.reading import first, get
 from evalyard.adapters.converters.turns import approval, ended, whole_turn
 from evalyard.adapters.errors import error_for_status
 from evalyard.model.errors import AgentError
@@ -18,6 +17,7 @@ from evalyard.model.events import (
     SubagentCompleted,
 )
 from evalyard.model.turn import Turn
+from evalyard.scoring.fields import first, get
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 _SYNTHETIC = "<synthetic>"

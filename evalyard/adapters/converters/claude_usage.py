@@ -7,9 +7,9 @@ give exact totals. Its dollar figures are estimates from list prices, so they ar
 from collections.abc import Iterable
 from typing import Any
 
-from evalyard.adapters.converters.reading import first, get
-from evalyard.adapters.converters.usage import anthropic_usage, combined, remainder
 from evalyard.model.usage import Usage, total_usage
+from evalyard.scoring.fields import first, get
+from evalyard.scoring.tokens import anthropic_usage, combined, remainder
 
 _THIS_TURN = "model_usage_since_last_result"
 

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from evalyard.adapters.converters.langgraph import interrupt_requests
-from evalyard.adapters.converters.reading import first, get, need, output_of, plain, text_of
+from evalyard.adapters.converters.reading import need, output_of, plain, text_of
 from evalyard.adapters.converters.turns import (
     REJECT,
     called,
@@ -14,11 +14,12 @@ from evalyard.adapters.converters.turns import (
     thought,
     whole_turn,
 )
-from evalyard.adapters.converters.usage import combined, inclusive_usage
 from evalyard.model.events import ActionCalled, ActionResult, Event, InputRequested
 from evalyard.model.turn import InputResponse, Turn
 from evalyard.model.usage import Usage
 from evalyard.scoring.calls import UNKNOWN
+from evalyard.scoring.fields import first, get
+from evalyard.scoring.tokens import combined, inclusive_usage
 
 _KINDS = {"assistant": "ai", "AIMessageChunk": "ai", "user": "human"}
 _REFUSAL = "User rejected the tool call"  # The words of `HumanInTheLoopMiddleware`.

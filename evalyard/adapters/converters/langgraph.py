@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import first, get, plain
+from evalyard.adapters.converters.reading import plain
 from evalyard.adapters.converters.turns import APPROVE, REJECT, approval
 from evalyard.model.events import ActionCalled, InputRequest, InputRequested
+from evalyard.scoring.fields import first, get
 
 
 def interrupt_requests(

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import first, get, need, plain
+from evalyard.adapters.converters.reading import need, plain
 from evalyard.adapters.converters.responses import call_id, item_events
 from evalyard.adapters.converters.turns import ResultStatus, approval, ended, whole_turn
-from evalyard.adapters.converters.usage import chat_usage, combined
 from evalyard.model.events import ActionResult, Event, SubagentCalled, SubagentCompleted
 from evalyard.model.turn import Turn
+from evalyard.scoring.fields import first, get
+from evalyard.scoring.tokens import chat_usage, combined
 
 # The SDK marks a failed or refused call only by the text that it hands to the model.
 _TOOL_ERROR = "An error occurred while running the tool"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import get, need, plain
+from evalyard.adapters.converters.reading import need, plain
 from evalyard.adapters.converters.turns import (
     ResultStatus,
     approval,
@@ -13,10 +13,11 @@ from evalyard.adapters.converters.turns import (
     thought,
     whole_turn,
 )
-from evalyard.adapters.converters.usage import combined, inclusive_usage, remainder
 from evalyard.model.events import ActionResult, Compaction, Event, InputRequested
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
+from evalyard.scoring.fields import get
+from evalyard.scoring.tokens import combined, inclusive_usage, remainder
 
 _STATUS: dict[str | None, ResultStatus] = {
     None: "completed",

@@ -1,22 +1,11 @@
-"""Reads SDK objects and plain dicts alike."""
+"""Reads the content, arguments and output that SDKs give, as text and JSON."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-
-def get(source: Any, *path: str) -> Any:
-    """Follows keys or attributes. A step that is missing gives `None`."""
-    for name in path:
-        source = source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
-    return source
-
-
-def first(source: Any, *names: str) -> Any:
-    """The first of these fields that has a value, for a field that has several spellings."""
-    return next((value for name in names if (value := get(source, name)) is not None), None)
+from evalyard.scoring.fields import first, get
 
 
 def need(source: Any, name: str, expected: str) -> Any:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import first, get, need, output_of, plain, text_of
+from evalyard.adapters.converters.reading import need, output_of, plain, text_of
 from evalyard.adapters.converters.turns import approval, called, ended, said, thought, whole_turn
-from evalyard.adapters.converters.usage import chat_usage
 from evalyard.model.events import ActionResult, Compaction, Event
 from evalyard.model.turn import Turn
+from evalyard.scoring.fields import first, get
+from evalyard.scoring.tokens import chat_usage
 
 _INPUTS = ("arguments", "input", "action", "actions", "operation", "queries", "code")
 _OUTPUTS = ("error", "output", "outputs", "results", "result")

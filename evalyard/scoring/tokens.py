@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from evalyard.adapters.converters.reading import first, get
 from evalyard.model.usage import Usage, total_usage
+from evalyard.scoring.fields import first, get
 
 BUCKETS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
