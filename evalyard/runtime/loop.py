@@ -1,6 +1,7 @@
 """The event loop that attempts run on."""
 
 import asyncio
+import resource
 import selectors
 import time
 from collections.abc import Coroutine
@@ -8,6 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_OPEN_FILES = 65_536
 
 
 class _Selector(selectors.DefaultSelector):
@@ -31,6 +33,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     `sys.exit` in any task leaves an asyncio loop, and `asyncio.run` waits for ever on a task that
     ignores its cancellation.
     """
+    _allow_open_files()
     loop = asyncio.SelectorEventLoop(_Selector())
     task = loop.create_task(main)
     while not task.done():
@@ -38,3 +41,12 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
         with suppress(SystemExit):
             loop.run_until_complete(task)
     return task.result()
+
+
+def _allow_open_files() -> None:
+    """Each attempt holds a connection or several pipes, and a shell allows as few as 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError):  # macOS has a ceiling of its own.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

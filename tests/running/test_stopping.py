@@ -63,6 +63,28 @@ def test_an_interrupt_saves_the_run_and_resume_runs_the_rest(
         assert [row["outcome"] for row in project.rows("attempts")] == ["passed"] * 12
 
 
+def test_a_run_that_stopped_while_confirming_goes_on_with_that(project, service):
+    http_project(project, service.url, 2).cli("run", "--runs", 10)
+    failing = """
+        import os
+        from evalyard import define_agent, define_experiment
+
+        @define_agent
+        async def agent(input, ctx):
+            if ctx.attempt == 2 and os.environ.get("DIE"):
+                os._exit(9)
+            return "case 0"
+
+        experiment = define_experiment(agent=agent, confirm=True)
+    """
+    project.write({"experiments/e.py": failing}).cli("run", code=9, env={"DIE": "1"})
+    summary = json.loads(project.cli("run", "--resume", "--json", code=1).stdout)
+    assert summary["regressed"] == ["echo/0001"]
+    rows = project.rows("attempts", rest=f"where run_id = '{summary['run_id']}' order by attempt")
+    assert [row["purpose"] for row in rows][:3] == ["planned", "planned", "confirm"]
+    assert [row["attempt"] for row in rows] == [0, *range(len(rows) - 1)]
+
+
 def test_a_second_signal_does_not_wait_for_cleanup(project, service):
     http_project(project, service.url, 1)
     lingering = """

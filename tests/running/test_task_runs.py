@@ -1,6 +1,8 @@
 """What becomes of an attempt, in the store and in Prefect."""
 
 import json
+import resource
+import threading
 import time
 
 from tests.running.kit import echo_evals, http_project, last_run, outcomes
@@ -140,6 +142,18 @@ def test_one_at_a_time_keeps_the_order(project, service):
     http_project(project, service.url, 3, "runs=2, max_concurrency=1").cli("run")
     assert [text[-1] for text, _ in service.calls] == list("012012")
     assert service.most_busy == 1
+
+
+def test_more_may_run_at_once_than_the_shell_allows_open_files(project, service):
+    together = threading.Barrier(100, timeout=200)
+    service.behave = lambda text, headers: together.wait() and None
+    few = 64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    http_project(project, service.url, 100, "max_concurrency=100")
+    with project.start(
+        "run", "--quiet", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, few)
+    ) as process:
+        output = process.communicate()
+    assert (process.returncode, service.most_busy) == (0, 100), output
 
 
 def test_a_slow_reply_is_awaited_and_cookies_stay_in_their_attempt(project, service):
