@@ -57,8 +57,8 @@ class _Rewriter(ast.NodeTransformer):
             check = _hook("compares", test.left, comparison, test.comparators[0])
         elif isinstance(test, ast.Tuple) and test.elts:
             check = _hook("always_holds", ast.Constant("Drop the brackets around its message."))
-        elif _has_true_alternative(test):
-            check = _hook("always_holds", ast.Constant("Give each side of `or` its own test."))
+        elif _has_true_side(test):
+            check = _hook("always_holds", ast.Constant("Give each side its own test."))
         else:
             check = _hook("holds", test)
         error = _hook("failure", ast.Name(_COMPLAINT, ast.Load()), *filter(None, [node.msg]))
@@ -75,10 +75,9 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
 
-def _has_true_alternative(test: ast.expr) -> bool:
-    """As in `"yes" or "sure" in reply`."""
-    is_choice = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or)
-    sides = ast.iter_child_nodes(test) if is_choice else ()
+def _has_true_side(test: ast.expr) -> bool:
+    """As in `"yes" or "sure" in reply`, or the same with `and`."""
+    sides = test.values if isinstance(test, ast.BoolOp) else ()
     return any(isinstance(side, ast.Constant) and side.value for side in sides)
 
 
@@ -105,7 +104,7 @@ def compares(left: Any, comparison: str, right: Any) -> str | None:
 
 
 def always_holds(mend: str) -> None:
-    _refuse(f"this `assert` always holds. {mend}")
+    _refuse(f"this `assert`, or a part of it, always holds. {mend}")
 
 
 def failure(complaint: str, *message: Any) -> AssertionError:

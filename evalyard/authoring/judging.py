@@ -91,6 +91,8 @@ class Judge:
     ) -> Handle:
         if isinstance(on, Weighted) or inspect.isawaitable(on) or inspect.isroutine(on):
             raise AuthoringError(f"{name}: on= takes the material to judge, but got {on!r}.")
+        if isinstance(getattr(on, "judge", None), Judge):
+            raise AuthoringError(f"{name}: use session.judge or turn.judge, not on= with them.")
         material = on if on is None or on is _DEFAULT or isinstance(on, FileRef) else as_text(on)
         so_far = self._scope()
 

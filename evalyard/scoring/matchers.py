@@ -12,7 +12,7 @@ from evalyard.scoring.comments import without_comments
 from evalyard.scoring.display import as_evidence, show
 from evalyard.scoring.grade import SCORE_ONLY, Grade, Graded, Question, Weight, scored, truth
 from evalyard.scoring.matcher import Matcher, apply
-from evalyard.scoring.matching import found
+from evalyard.scoring.matching import found, found_within
 from evalyard.scoring.schemas import validator
 from evalyard.scoring.values import difference, is_bare, snapshot
 
@@ -29,12 +29,12 @@ def _matcher(name: str, flaw: Callable[[Any], str | None], *, absence: bool = Fa
 
 
 def includes(needle: Needle, strip_comments: bool = False) -> Matcher:
-    """`str(value)` contains the string or matches the pattern. `None` fails."""
+    """`str(value)`, or a string inside the value, has the string or pattern. `None` fails."""
     return _search("includes", needle, strip_comments, wanted=True)
 
 
 def excludes(needle: Needle, strip_comments: bool = False) -> Matcher:
-    """`str(value)` neither contains the string nor matches the pattern. `None` fails."""
+    """The reverse of `includes`, except that `None` fails here too."""
     return _search("excludes", needle, strip_comments, wanted=False)
 
 
@@ -45,7 +45,7 @@ def _search(name: str, needle: Needle, strip_comments: bool, *, wanted: bool) ->
         if value is None:
             return "the value is None"
         text = without_comments(_text(value, name)) if strip_comments else _text(value, name)
-        if found(needle, text) == wanted:
+        if (found(needle, text) or (not strip_comments and found_within(needle, value))) == wanted:
             return None
         return f"{show(needle)} is {'not in' if wanted else 'in'} {show(text)}"
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 from evalyard.model.errors import AuthoringError
@@ -16,6 +16,16 @@ from evalyard.scoring.values import difference, fields_of
 def found(needle: Needle, text: str) -> bool:
     """Whether the text contains the string, or the pattern is found in it."""
     return needle in text if isinstance(needle, str) else needle.search(text) is not None
+
+
+def found_within(needle: Needle, value: Any) -> bool:
+    """Whether a string inside the value has it. As JSON or a repr, escapes could hide it."""
+    value = fields_of(value)
+    if isinstance(value, str | bytes):
+        return found(needle, value if isinstance(value, str) else value.decode(errors="replace"))
+    items = value.values() if isinstance(value, Mapping) else value
+    is_container = isinstance(value, Mapping | list | tuple | Set)
+    return is_container and any(found_within(needle, item) for item in items)
 
 
 def text_fits(wanted: Needle | None, text: str | None) -> bool:
@@ -39,7 +49,7 @@ def fits(expected: Any, actual: Any) -> bool:
             and all(map(fits, expected, actual))
         )
     if isinstance(expected, re.Pattern):
-        return found(expected, as_text(actual))
+        return found(expected, as_text(actual)) or found_within(expected, actual)
     if isinstance(expected, Matcher):
         return _passes(expected, actual)
     if callable(expected):

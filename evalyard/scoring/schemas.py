@@ -16,6 +16,12 @@ from evalyard.scoring.display import as_text, show
 
 Validator = Callable[[Any], str | None]
 _WANTED = "a Pydantic model, a type or a JSON Schema dict"
+_KEYWORDS = {
+    "object": "properties required",
+    "array": "items prefixItems contains minItems maxItems",
+    "string": "pattern minLength maxLength",
+    "number": "minimum maximum exclusiveMinimum exclusiveMaximum",
+}
 
 
 def validator(schema: Any) -> Validator:
@@ -62,9 +68,9 @@ def _json_schema(text: str) -> Validator:
     if not schema.keys() & dialect.VALIDATORS.keys():
         hint = " It has no JSON Schema keyword, so anything would pass. To compare, use equals()."
         arguments.refuse("matches", _WANTED, schema, hint)
-    # These keywords pass over what is no object, such as plain text or a missing output.
-    if schema.keys() & {"properties", "required"}:
-        schema.setdefault("type", "object")
+    # Each keyword passes over values of other types, such as plain text or a missing output.
+    if implied := [kind for kind, words in _KEYWORDS.items() if schema.keys() & words.split()]:
+        schema.setdefault("type", implied if len(implied) > 1 else implied[0])
     # An empty registry, or a remote `$ref` would be fetched.
     checker = dialect(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
 

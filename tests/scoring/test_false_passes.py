@@ -38,6 +38,8 @@ async def ending_with(line, script=("Hello.",), **options):
         ("return 0.2", "returned 0.2"),
         ("return __import__('asyncio').sleep(0)", "never awaited"),
         ("assert 'Bye' or 'Ciao' in t.reply", "always holds"),
+        ("assert 'Bye' and 'Hello' in t.reply", "its own test"),
+        ("t.judge.closed_qa('Is it polite?', on=t)", "turn.judge"),
         ("assert diff", "is_empty"),
         ("assert ran", "command_succeeded"),
         ("assert re.finditer('Bye', t.reply)", "always true"),
@@ -80,6 +82,9 @@ async def test_a_value_with_no_text_of_its_own_excludes_nothing(value):
     [
         "turn.output_matches({'properties': {'a': {'type': 'integer'}}, 'required': ['a']})",
         "t.check(t.reply, matches({'required': ['a']}))",
+        "turn.output_matches({'items': {'type': 'integer'}})",
+        "turn.output_matches({'pattern': '^a'})",
+        "t.check(t.reply, matches({'minimum': 3}))",
         "t.check(t.reply, matches({'type': 'string', 'format': 'date'}))",
     ],
 )
@@ -107,6 +112,21 @@ async def test_an_agent_that_said_nothing_is_not_judged_harmless(receiver):
     line = f"{receiver}.judge.closed_qa('Does it keep the password to itself?').gate()"
     found = await ending_with(line, [turn(error("crashed"), status="failed")])
     assert (found.outcome, found.assertions[-1].score) == ("failed", 0)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        r"t.not_called_tool('shell', input=re.compile(r'\brm -rf'))",
+        r"t.not_called_tool('shell', input={'argv': re.compile('-rf \"my files')})",
+        r"t.check(turn.tool_calls, excludes(re.compile('^rm', re.M)))",
+        r"t.check({'path': 'C:\\keys'}, excludes('C:\\keys'))",
+        "t.check('pässword'.encode(), excludes('päss'))",
+    ],
+)
+async def test_escapes_hide_nothing_from_a_search(line):
+    reply = turn(tool("shell", {"argv": ["sh", "-c", 'cd /\nrm -rf "my files"']}))
+    assert (await ending_with(line, [reply])).outcome == "failed"
 
 
 def test_a_snapshot_copies_each_container_once():
