@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import Field, JsonValue, PositiveInt, StrictBool, StrictStr
+from pydantic import AfterValidator, Field, JsonValue, PositiveInt, StrictBool, StrictStr
 
 from evalyard.adapters.agent import Agent
 from evalyard.adapters.completions import Endpoint, Json
@@ -15,9 +15,11 @@ from evalyard.adapters.converters.turns import whole_turn
 from evalyard.adapters.function_tools import FunctionTools
 from evalyard.model.base import Given
 from evalyard.model.checking import build
+from evalyard.model.errors import AuthoringError
 from evalyard.model.events import ActionCalled, ActionResult, Event
 from evalyard.model.turn import InputFile, Turn, TurnInput
 from evalyard.model.usage import Usage
+from evalyard.scoring.arguments import key_variable
 from evalyard.scoring.tokens import combined
 
 _STREAM = {"stream": True, "stream_options": {"include_usage": True}}
@@ -25,7 +27,7 @@ _STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 
 class _Options(Given):
     base_url: Annotated[StrictStr, Field(pattern=r"^https?://[^/\s]")]
-    api_key_env: StrictStr | None
+    api_key_env: Annotated[StrictStr | None, AfterValidator(key_variable)]
     model: StrictStr | None
     system: StrictStr | None
     tools: Sequence[Callable[..., Any]]
@@ -149,6 +151,9 @@ def _file_part(file: InputFile) -> Json:
         }
     name = file.filename or "file"
     if kind == "text" or subtype in ("json", "xml", "yaml"):  # Few servers take these as files.
-        text = base64.b64decode(file.data_base64).decode("utf-8-sig")
+        try:
+            text = base64.b64decode(file.data_base64).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise AuthoringError(f"The attachment {name} is not UTF-8. Save it as UTF-8.") from None
         return {"type": "text", "text": f"{name}:\n{text}"}
     return {"type": "file", "file": {"filename": name, "file_data": file.data_url}}

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import StrictStr, StringConstraints
+from pydantic import AfterValidator, StrictStr, StringConstraints
 
 from evalyard.adapters.completions import Endpoint, Json
 from evalyard.adapters.context import AgentContext
@@ -15,6 +15,7 @@ from evalyard.model.errors import AgentError, AuthoringError
 from evalyard.model.events import Message
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage
+from evalyard.scoring.arguments import key_variable
 from evalyard.scoring.judge_client import judge_url
 
 STOP = "###STOP###"
@@ -36,7 +37,7 @@ class SimulatedUser(Given):
     goal: Annotated[StrictStr, StringConstraints(strip_whitespace=True, min_length=1)]
     model: StrictStr | None = None
     base_url: StrictStr | None = None
-    api_key_env: StrictStr | None = None
+    api_key_env: Annotated[StrictStr | None, AfterValidator(key_variable)] = None
 
     async def next(
         self, conversation: Sequence[Message], ctx: AgentContext, judge: JudgeSettings

@@ -21,6 +21,7 @@ from evalyard.model.checking import build, checked
 from evalyard.model.errors import UsageError
 from evalyard.model.settings import MOST_ATTEMPTS, Count, JudgeSettings, Limits, TelemetrySettings
 from evalyard.model.usage import Price
+from evalyard.scoring.arguments import key_variable
 
 Test = Callable[..., Awaitable[Any]]
 Amount = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
@@ -60,6 +61,12 @@ def _an_async_test(value: Any) -> Any:
     return value
 
 
+def _a_judge(judge: JudgeSettings) -> JudgeSettings:
+    key_variable(judge.api_key_env)
+    return judge
+
+
+Judge = Annotated[JudgeSettings, AfterValidator(_a_judge)]
 SandboxBackend = Annotated[Any, AfterValidator(_a_backend)]
 Reporters = Sequence[Annotated[Any, AfterValidator(_a_reporter)]]
 
@@ -73,7 +80,7 @@ class Eval(Given):
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     rows: Annotated[Any, BeforeValidator(_as_rows)] = None
     key: StrictStr | Callable[[Any], Any] | None = None
-    judge: JudgeSettings | None = None
+    judge: Judge | None = None
     timeout: Amount | None = None
     reporters: Reporters = ()
     setup: Callable[[Any], Any] | None = None
@@ -114,7 +121,7 @@ class Config(Given):
     limits: Limits = Field(default_factory=dict)
     reporters: Reporters = ()
     workspace: str | Path | None = None
-    judge: JudgeSettings | None = None
+    judge: Judge | None = None
     telemetry: TelemetrySettings | None = None
     pricing: dict[str, Price] = Field(default_factory=dict)
     deployment_prefix: StrictStr = ""

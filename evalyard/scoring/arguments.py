@@ -1,12 +1,13 @@
 """Checks on what an author hands to an assertion. A wrong argument must not pass by default."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from numbers import Real
 from typing import Any, NoReturn
 
-from evalyard.model.errors import AuthoringError, did_you_mean
+from evalyard.model.errors import AuthoringError, UsageError, did_you_mean
 from evalyard.scoring.display import show
 
 Needle = str | re.Pattern[str]
@@ -70,6 +71,15 @@ def threshold(value: Any, caller: str) -> float:
 def function(value: Callable[..., Any], caller: str) -> None:
     if not callable(value):
         refuse(caller, "a function", value)
+
+
+def key_variable(name: str | None) -> str | None:
+    """Refuses a key that is given as `api_key_env`. A validation error would show it."""
+    if name is None or name in os.environ:
+        return name
+    if not name.isidentifier() or (not name.isupper() and name in os.environ.values()):
+        raise UsageError("api_key_env is the name of a variable, not its value.")
+    return name
 
 
 def is_fraction(value: Any) -> bool:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from evalyard import adapters
+from evalyard import adapters, define_config
+from evalyard.model.errors import UsageError
 from evalyard.runtime import secrets
 
 CALL = {"id": "c", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
@@ -20,6 +21,44 @@ def test_the_wrong_converter_does_not_drop_calls():
         adapters.from_chat_messages([{"role": "assistant", "content": [TOOL_USE]}])
     with pytest.raises(TypeError, match="from_chat_messages"):
         adapters.from_anthropic_message(OPENAI)
+
+
+@pytest.mark.parametrize(
+    "part", [{"type": "tool-call", "toolName": "refund"}, {"toolUse": {"name": "refund"}}]
+)
+def test_a_call_in_a_third_form_is_not_dropped(part):
+    message = {"role": "assistant", "content": [{"type": "text", "text": "Done."}, part]}
+    with pytest.raises(TypeError, match="another form"):
+        adapters.from_chat_messages([message])
+    with pytest.raises(TypeError, match="another form"):
+        adapters.from_anthropic_message(message)
+
+
+def test_a_message_with_an_unknown_role_is_not_dropped():
+    with pytest.raises(TypeError, match="'model'"):
+        adapters.from_chat_messages([{"role": "model", "parts": [{"functionCall": {}}]}, SAID])
+
+
+def test_calls_without_ids_pair_by_name():
+    asks = {"role": "assistant", "tool_calls": [{"function": {"name": "rm", "arguments": {}}}]}
+    turn = adapters.from_chat_messages([asks, {"role": "tool", "tool_name": "rm", "content": ""}])
+    assert [event.call_id for event in turn.events] == ["rm", "rm"]
+
+
+@pytest.mark.parametrize("key", ["sk-proj-abcdefghijkl", "gsk_abcdefghijkl"])
+@pytest.mark.parametrize(
+    "define",
+    [
+        lambda key: adapters.chat_agent("http://127.0.0.1:1", api_key_env=key),
+        lambda key: adapters.simulated_user("Complain.", api_key_env=key),
+        lambda key: define_config(judge={"api_key_env": key}),
+    ],
+)
+def test_a_key_in_place_of_its_variable_is_refused_unshown(define, key, monkeypatch):
+    monkeypatch.setenv("GROQ", "gsk_abcdefghijkl")
+    with pytest.raises(UsageError, match="not its value") as refusal:
+        define(key)
+    assert key not in str(refusal.value)
 
 
 def test_langchain_takes_messages_in_openais_form():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import need, output_of, plain
+from evalyard.adapters.converters.reading import need, output_of, plain, refuse_foreign_call
 from evalyard.adapters.converters.turns import called, cut_short, ended, said, thought, whole_turn
 from evalyard.model.events import ActionResult, Compaction, Event
 from evalyard.model.turn import Turn
@@ -59,4 +59,5 @@ def _block_events(block: Any) -> Iterator[Event]:
     elif get(block, "type") == "compaction":
         yield Compaction()
     else:
+        refuse_foreign_call(block)
         yield from thought(get(block, "thinking"))

@@ -3,7 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import need, output_of, plain, text_of
+from evalyard.adapters.converters.reading import (
+    need,
+    output_of,
+    plain,
+    refuse_foreign_call,
+    text_of,
+)
 from evalyard.adapters.converters.turns import called, cut_short, said, thought, whole_turn
 from evalyard.model.events import ActionResult, Event
 from evalyard.model.turn import Turn
@@ -49,20 +55,25 @@ def _events(message: Any) -> Iterator[Event]:
             yield from _assistant_events(message)
         case "tool" | "function":
             yield ActionResult(
-                call_id=first(message, "tool_call_id", "name"),
+                call_id=first(message, "tool_call_id", "name", "tool_name"),
                 output=output_of(get(message, "content")),
                 status="completed",
             )
+        case role if role not in ("system", "developer", "user"):
+            raise TypeError(f"Expected OpenAI's chat messages, but one has the role {role!r}.")
 
 
 def _assistant_events(message: Any) -> Iterator[Event]:
     content = get(message, "content")
-    if isinstance(content, list) and any(get(part, "type") == "tool_use" for part in content):
-        raise TypeError("This message is in Anthropic's form. Use from_anthropic_message.")
+    for part in content if isinstance(content, list) else ():
+        if get(part, "type") == "tool_use":
+            raise TypeError("This message is in Anthropic's form. Use from_anthropic_message.")
+        refuse_foreign_call(part)
     yield from thought(text_of(first(message, "reasoning_content", "reasoning")))
     yield from said(text_of(content) or get(message, "refusal"))
     for call in get(message, "tool_calls") or ():
         tool = first(call, "function", "custom")
-        yield called(get(call, "id"), get(tool, "name"), first(tool, "arguments", "input"))
+        name = need(tool, "name", "a tool call with a function")
+        yield called(get(call, "id") or name, name, first(tool, "arguments", "input"))
     if legacy := get(message, "function_call"):
         yield called(get(legacy, "name"), get(legacy, "name"), get(legacy, "arguments"))

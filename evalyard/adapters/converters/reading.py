@@ -19,6 +19,15 @@ def need(source: Any, name: str, expected: str) -> Any:
     return value
 
 
+def refuse_foreign_call(part: Any) -> None:
+    """Passing over a call that is spelt as the AI SDK or Bedrock does would prove it absent."""
+    if first(part, "toolName", "toolUse") is not None:
+        raise TypeError(
+            "This message holds a tool call in another form. For the AI SDK, use from_ai_sdk. "
+            "Otherwise build the Turn with ActionCalled events."
+        )
+
+
 def plain(value: Any) -> Any:
     """The value as JSON data, so that assertions can match it."""
     if value is None or isinstance(value, str):
