@@ -92,4 +92,6 @@ def _row(names: list[str], record: Record) -> dict[str, str]:
             "row every column, and quote a value that holds the delimiter or a line break.",
             record.line,
         )
+    if len(names) > 1 and cells == names:
+        raise BadData("this row repeats the header, as in joined files. Delete it.", record.line)
     return dict(zip(names, cells, strict=False))

@@ -78,6 +78,7 @@ def test_data_is_not_taken_for_layout(saved, name, text, rows):
         ("user question\nHi\nHello,world\n", "line 3: .* a title or the header"),
         ("id,note,kg\n,,[kg]\nx,,1\ny,,2\n", "line 2: this looks like a row of units"),
         ("id,note,kg\nx,,1\ny,,2\nTotal,,3\n", "line 4: this looks like a row of totals"),
+        ("id,text\nx,Hi\nid,text\ny,Ho\n", "line 3: this row repeats the header"),
         ("a,b\ncafé,1\n".encode("cp1252"), "line 2: the text is not UTF-8"),
         ("a,b\n1,2\n".encode("utf-16-le"), "line 1: it holds a NUL"),
     ],
