@@ -21,8 +21,9 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     """Gives the session and its workers one home, and so one Prefect server, of their own."""
-    # A shell starts its background jobs with SIGINT ignored, and commands would inherit that.
+    # A background job or `nohup` starts with these ignored, and commands would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     if hasattr(config, "workerinput"):
         return
     for name in list(os.environ):

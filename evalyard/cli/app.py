@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 import threading
-from contextlib import suppress
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -44,9 +43,11 @@ def main() -> None:
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000, 20, 100)
     code = _run()
-    with suppress(OSError):
-        sys.stdout.flush()
-        sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Its reader has gone. Python would flush again, and exit with 120.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     # Everything is stored by now. Users' exit handlers get their turn, but neither a stuck thread
     # nor Prefect's queues, when its server has gone, may hold up the exit.
     impatience = threading.Timer(_EXIT_LIMIT, os._exit, [code])
@@ -66,7 +67,6 @@ def _run() -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
 
 

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM: the first stops the run in good order, the second at once."""
+"""SIGINT, SIGTERM and SIGHUP: the first stops the run in good order, the second at once."""
 
 import asyncio
 import os
@@ -24,7 +24,7 @@ class Interrupts:
 
     @contextmanager
     def handling(self) -> Iterator[None]:
-        before = {number: signal.getsignal(number) for number in _SIGNALS}
+        before = {number: signal.getsignal(number) for number in (*_SIGNALS, signal.SIGHUP)}
         self.take_signals()
         try:
             yield
@@ -38,6 +38,8 @@ class Interrupts:
         if _on_main_thread():
             for number in _SIGNALS:
                 signal.signal(number, self._on_signal)
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under `nohup`.
+                signal.signal(signal.SIGHUP, self._on_signal)
 
     @contextmanager
     def calling(self, listener: Callable[[], None]) -> Iterator[None]:
@@ -67,6 +69,8 @@ class Interrupts:
         os._exit(130)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGHUP and self._signals:
+            return  # A closing terminal and its shell each send one.
         self._signals += 1
         self._bench.watchdog.interrupted = True
         if self._signals == 1:

@@ -3,6 +3,7 @@
 import asyncio
 import resource
 import selectors
+import signal
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -38,8 +39,13 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     task = loop.create_task(main)
     while not task.done():
         # The task that raised it keeps the exception, for whoever awaits that task.
-        with suppress(SystemExit):
-            loop.run_until_complete(task)
+        try:
+            with suppress(SystemExit):
+                loop.run_until_complete(task)
+        except KeyboardInterrupt:
+            # Once a run handles Ctrl-C itself, only user code can have raised this.
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                raise
     return task.result()
 
 

@@ -29,7 +29,7 @@ WITNESS = """
 
 
 @pytest.mark.parametrize(
-    ("how", "processes"), [("SIGINT", 1), ("SIGTERM", 2), ("Cancel in Prefect", 1)]
+    ("how", "processes"), [("SIGINT", 1), ("SIGTERM", 2), ("SIGHUP", 1), ("Cancel in Prefect", 1)]
 )
 def test_an_interrupt_saves_the_run_and_resume_runs_the_rest(
     project, service, prefect, how, processes

@@ -31,6 +31,8 @@ MOODY = """
             sys.exit(3)
         if input.text == "exit-in-task":
             await asyncio.create_task(leave())
+        if input.text == "keyboard":
+            raise KeyboardInterrupt
         if input.text == "cancel":
             raise asyncio.CancelledError
         return "wrong" if input.text == "wrong" else input.text
@@ -41,7 +43,7 @@ MOODS = """
     from evalyard import define_eval
     from evalyard.expect import equals
 
-    @define_eval(rows="fine shaky refused exit exit-in-task cancel".split(), key=str)
+    @define_eval(rows="fine shaky refused exit exit-in-task keyboard cancel".split(), key=str)
     async def test(t, mood):
         await t.send(mood)
         t.check(t.reply, equals(mood))
@@ -66,13 +68,14 @@ def test_each_ending_has_its_state_and_touches_no_other_attempt(project, prefect
     project.write({"experiments/e.py": MOODY, "evals/m_eval.py": MOODS})
     done = project.cli("run", code=1)
     run = last_run(project)
-    tasks = prefect.task_runs(run["flow_run_id"], 9)
+    tasks = prefect.task_runs(run["flow_run_id"], 10)
     assert {name: task["state_name"] for name, task in tasks.items()} == {
         "m/fine #0": "Passed",
         "m/shaky #0": "Passed",
         "m/refused #0": "Errored",
         "m/exit #0": "Errored",
         "m/exit-in-task #0": "Errored",
+        "m/keyboard #0": "Errored",
         "m/cancel #0": "Errored",
         "m/slow #0": "Errored",
         "m/wrong #0": "Failed",
@@ -138,8 +141,10 @@ def test_a_pass_cancels_its_siblings_which_clean_up(project, prefect):
     assert prefect.flow_run(flow_run_id)["state_type"] == "COMPLETED"
 
 
-def test_one_at_a_time_keeps_the_order(project, service):
-    http_project(project, service.url, 3, "runs=2, max_concurrency=1").cli("run")
+def test_one_at_a_time_keeps_the_order_even_with_nobody_reading(project, service):
+    with http_project(project, service.url, 3, "runs=2, max_concurrency=1").start("run") as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 0)
     assert [text[-1] for text, _ in service.calls] == list("012012")
     assert service.most_busy == 1
 

@@ -60,7 +60,7 @@ def _listen(session: Session, pipe: Connection) -> Stop | None:
 
 def _main(order: ShardOrder, context: bytes, env: dict[str, str], pipe: Connection) -> NoReturn:
     # A signal to the whole process group reaches the parent too, which then says what to do.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, frame: None)
     os.environ.update(env)
     os.set_inheritable(pipe.fileno(), False)
