@@ -3,6 +3,7 @@
 import difflib
 import io
 from collections import Counter
+from collections.abc import Iterator
 
 from evalyard.sandboxes.checkpoints import Version
 
@@ -39,7 +40,35 @@ def added_text(old: bytes, new: bytes) -> str:
     return new.decode(errors="replace")
 
 
-def _diff(old: bytes, new: bytes) -> list[str]:
+def _diff(old: bytes, new: bytes) -> Iterator[str]:
     before, after = (io.BytesIO(content).readlines() for content in (old, new))
-    lines = list(difflib.diff_bytes(difflib.unified_diff, before, after))[2:]
-    return [line.decode(errors="replace") for line in lines]
+    for hunk in _Alignment(before, after).get_grouped_opcodes():
+        first, last = hunk[0], hunk[-1]
+        yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n"
+        for kind, old_start, old_end, new_start, new_end in hunk:
+            yield from _marked(" " if kind == "equal" else "-", before[old_start:old_end])
+            if kind != "equal":
+                yield from _marked("+", after[new_start:new_end])
+
+
+class _Alignment(difflib.SequenceMatcher[bytes]):
+    """difflib's own search takes minutes on a large file with many small changes."""
+
+    def __init__(self, before: list[bytes], after: list[bytes]) -> None:
+        super().__init__()
+        numbers: dict[bytes, int] = {}
+        self._sides = [[numbers.setdefault(it, len(numbers)) for it in s] for s in (before, after)]
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        from rapidfuzz.distance import Indel
+
+        return [difflib.Match(*it) for it in Indel.editops(*self._sides).as_matching_blocks()]
+
+
+def _span(start: int, end: int) -> str:
+    """Lines count from 1, and an empty span names the line before it."""
+    return {0: f"{start},0", 1: f"{end}"}.get(end - start, f"{start + 1},{end - start}")
+
+
+def _marked(mark: str, lines: list[bytes]) -> Iterator[str]:
+    return (mark + line.decode(errors="replace") for line in lines)
