@@ -1,13 +1,16 @@
 """Sandboxes in Docker containers."""
 
+import posixpath
+import re
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, PositiveFloat, PositiveInt, StrictBool, StrictStr
+from pydantic import AfterValidator, BeforeValidator, PositiveFloat, StrictBool, StrictStr
 
 from evalyard.model.checking import build
 from evalyard.model.errors import SandboxError, UsageError
@@ -21,6 +24,7 @@ from evalyard.sandboxes.options import Options
 from evalyard.sandboxes.protocol import Layout, Machine, Notice, Order
 
 PROCESS_LIMIT = 2048
+_LEAST_MEMORY = 6 * 2**20
 # As the first process it cannot be killed from inside, and while it waits it reaps orphans.
 _IDLE = ["/bin/sh", "-c", "while :; do (read -r _) || sleep 1; done"]
 
@@ -47,8 +51,24 @@ def docker_sandbox(
     fields = {**locals(), "env": env or {}}
     if image and dockerfile:
         raise UsageError("docker_sandbox: give image= or dockerfile=, not both.")
+    fields["network"] = False if network == "none" else network
     fields["prepare"] = [prepare] if isinstance(prepare, str) else prepare
     return build(DockerBackend, "docker_sandbox", fields)
+
+
+def _in_bytes(memory: object) -> int:
+    """As for Docker, every unit is a power of 1,024."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]?)i?b?", str(memory).lower())
+    size = float(found[1]) * 1024 ** ["", "k", "m", "g"].index(found[2]) if found else 0
+    if size < _LEAST_MEMORY:
+        raise ValueError("Give a size of at least 6 MB with its unit, such as '512m' or '4g'")
+    return round(size)
+
+
+def _absolute(path: str) -> str:
+    if not posixpath.isabs(path):
+        raise ValueError("Give an absolute path")
+    return posixpath.normpath(path)
 
 
 class DockerBackend(Options):
@@ -58,10 +78,10 @@ class DockerBackend(Options):
     dockerfile: Path | None
     network: StrictBool | StrictStr
     cpus: PositiveFloat | None
-    memory: Annotated[StrictStr, Field(pattern=r"^\d+(\.\d+)?[kmgKMG]?[bB]?$")] | PositiveInt
+    memory: Annotated[int, BeforeValidator(_in_bytes)]
     user: StrictStr | None
     prepare: tuple[StrictStr, ...]
-    workdir: Annotated[StrictStr, Field(pattern="^/")] | None
+    workdir: Annotated[StrictStr, AfterValidator(_absolute)] | None
     image_defaults: StrictBool
     build_timeout: PositiveFloat
 
@@ -84,7 +104,7 @@ class DockerBackend(Options):
                 "The Docker engine cannot be reached. Start it, point DOCKER_HOST at it, "
                 f"or use local_sandbox().\n{error}"
             ) from None
-        if self.network and (await self._network())[0] == "none" != self.network:
+        if self.network and (await self._network())[0] == "none":
             if self.network is not True:
                 raise UsageError(f"docker_sandbox: Docker has no network named {self.network!r}.")
             notice(
@@ -162,13 +182,17 @@ class DockerBackend(Options):
         name = self.network if isinstance(self.network, str) else "bridge"
         wanted = self.network or downloading
         found = await look_up(lambda api: api.inspect_network(name)) if wanted else None
-        if not found or name == "none":
+        if not found:
             return "host" if downloading else "none", None
         if name == "host":
             return name, "127.0.0.1"
         if sys.platform != "linux":
             return name, "host.docker.internal"
-        gateways = (subnet.get("Gateway") for subnet in found["IPAM"]["Config"] or ())
+        # Until an engine has been restarted once, its default bridge names no gateway.
+        gateways = (
+            subnet.get("Gateway") or str(ip_network(subnet["Subnet"], strict=False)[1])
+            for subnet in found["IPAM"]["Config"] or ()
+        )
         return name, next(gateways, None)
 
     def _start(self, api: Any, machine: Machine, user: str, network: str, order: Order) -> None:

@@ -21,7 +21,7 @@ _DEFAULT_BASE = "node:22-trixie-slim"
 _DEFAULT = """FROM {base}
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl git procps \\
     python-is-python3 python3-pip python3-pytest python3-venv && rm -rf /var/lib/apt/lists/*
-ENV LANG=C.UTF-8
+ENV LANG=C.UTF-8 PIP_BREAK_SYSTEM_PACKAGES=1
 """
 
 

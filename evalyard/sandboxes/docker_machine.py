@@ -13,7 +13,7 @@ from evalyard.sandboxes import docker_engine
 from evalyard.sandboxes.output import Until
 from evalyard.sandboxes.pipes import CHUNK
 from evalyard.sandboxes.protocol import Command, Layout, Process, Sink
-from evalyard.sandboxes.tools import run_tool
+from evalyard.sandboxes.tools import ToolError, run_tool
 
 ROOT = "0:0"
 _KILLED = 137
@@ -65,7 +65,13 @@ class DockerMachine:
         for shell in opened:
             if isinstance(shell, BaseException):
                 raise shell
-        identity = await run_tool(self, 'id -u; id -g; [ "$HOME" != / ] && echo "$HOME"; :')
+        try:
+            identity = await run_tool(self, 'id -u; id -g; [ "$HOME" != / ] && echo "$HOME"; :')
+        except ToolError as error:
+            raise SandboxError(
+                f"No command can be run as {self._user} ({error}). Check that the image has "
+                "that user, or name another with docker_sandbox(user=...)."
+            ) from None
         uid, gid, home, *_ = [*identity.decode().splitlines(), self.layout.home]
         claim = "yes" if claim_workdir and uid != "0" and self.layout.workdir != "/" else ""
         await run_tool(self, _SET_UP, uid, gid, home, self.layout.workdir, claim, root=True)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from evalyard.model.errors import AuthoringError
 
 DEFAULT_IGNORE = (
-    *("node_modules/", "__pycache__/", ".venv/", "venv/", ".tox/", ".nox/"),
+    *("node_modules/", "__pycache__/", ".venv/", "venv/", "site-packages/", ".tox/", ".nox/"),
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".cache/", ".npm/"),
 )
 

@@ -10,13 +10,26 @@ from evalyard.sandboxes.commands import checked_env
 from evalyard.sandboxes.protocol import Order
 
 
+def _a_name(name: str) -> str:
+    checked_env({name: ""})
+    return name
+
+
+# Checked entry by entry, so that the message about one shows no other's value.
+Variables = dict[Annotated[str, AfterValidator(_a_name)], Annotated[str, Field(pattern="^[^\0]*$")]]
+
+
 class Options(Given):
     """A backend, which is nothing but its options."""
 
-    env: Annotated[dict[str, str], AfterValidator(checked_env), Field(repr=False)]
+    env: Annotated[Variables, Field(repr=False)]
 
     def describe(self) -> str:
         return f"{self!r} env={digest(repr(sorted(self.env.items())))}"
+
+    def describe_saved(self) -> str:
+        """What a saved machine is made from, besides its base image and the scripts."""
+        return f"{self!r} PATH={self.env.get('PATH')}"
 
     def env_for(self, order: Order) -> dict[str, str]:
         """A machine that will be saved gets only `PATH`, since the rest may be credentials."""

@@ -10,6 +10,7 @@ from evalyard.model.settings import Installation
 from evalyard.runtime.digest import digest
 from evalyard.runtime.root import evalyard_home
 from evalyard.runtime.threads import in_thread
+from evalyard.sandboxes.options import Options
 from evalyard.sandboxes.protocol import Backend, describe
 from evalyard.sandboxes.sandbox import Sandbox
 from evalyard.sandboxes.tools import run_tool
@@ -34,7 +35,9 @@ class Preparation:
     @property
     def key(self) -> str:
         script = self.installation.script if self.installation else ""
-        return digest(describe(self._backend), *self._scripts, script)
+        backend = self._backend
+        source = backend.describe_saved() if isinstance(backend, Options) else describe(backend)
+        return digest(source, *self._scripts, script)
 
     @property
     def lock_file(self) -> Path:

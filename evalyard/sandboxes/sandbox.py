@@ -3,13 +3,14 @@
 import asyncio
 import os
 import posixpath
+import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import Unpack
 
-from evalyard.model.errors import AuthoringError, did_you_mean
+from evalyard.model.errors import AuthoringError, SandboxError, did_you_mean
 from evalyard.runtime.root import project_root
 from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes import leftovers
@@ -23,7 +24,8 @@ from evalyard.sandboxes.waiting import to_the_end
 
 StrPath = str | os.PathLike[str]
 _LONGEST_INLINE_SCRIPT = 50_000
-_MISSING = 44
+_MISSING, _NOT_FOUND = 44, 127
+_NO_BASH = re.compile(r"sh: .*\bexec: (line \d+: )?bash: not found\n")
 _READ = f'[ -f "$1" ] || exit {_MISSING}; exec head -c {TRANSFER_LIMIT + 1} "$1"'
 _SOURCE_FOLDERS_LEFT_OUT = (".git", *(name.removesuffix("/") for name in DEFAULT_IGNORE))
 
@@ -68,10 +70,17 @@ class Sandbox:
 
     async def run_shell(self, script: str, **options: Unpack[CommandOptions]) -> CommandResult:
         """Runs a bash script."""
-        if len(script.encode()) <= _LONGEST_INLINE_SCRIPT:
-            return await self.run_command("bash", ["-c", script], **options)
-        await self.upload_file(path := self.temporary(".sh"), script)
-        return await self.run_command("bash", [path], **options)
+        if not isinstance(script, str):
+            raise TypeError("run_shell takes a script as text. For a list, use run_command.")
+        args = ["-c", script]
+        if len(script.encode()) > _LONGEST_INLINE_SCRIPT:
+            args = [self.temporary(".sh")]
+            await self.upload_file(args[0], script)
+        result = await self.run_command("bash", args, **options)
+        # The script never ran, so its exit code must not be taken for a verdict.
+        if result.exit_code == _NOT_FOUND and _NO_BASH.fullmatch(result.stderr):
+            raise SandboxError("The sandbox has no bash on its PATH. Add it to the image or PATH.")
+        return result
 
     def spawn(
         self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
@@ -103,6 +112,9 @@ class Sandbox:
     async def upload_files(
         self, files: Iterable[SandboxFile], target_dir: StrPath | None = None
     ) -> None:
+        files = list(files)
+        if not all(isinstance(file, tuple | list) for file in files):
+            raise TypeError("Give a list of SandboxFile(path, content), or use write_files.")
         await self.upload_members([member_of(*file) for file in files], target_dir)
 
     async def upload_file(self, path: StrPath, content: str | bytes) -> None:
@@ -161,6 +173,10 @@ class Sandbox:
         for name in options.keys() - CommandOptions.__optional_keys__:
             hint = did_you_mean(name, CommandOptions.__optional_keys__)
             raise TypeError(f"A command has no option {name!r}.{hint}")
+        if not isinstance(options.get("timeout") or 0, int | float):
+            raise TypeError("A command's timeout is a number of seconds.")
+        if not isinstance(options.get("stdin", b""), str | bytes):
+            raise TypeError("A command's stdin is text or bytes.")
         if options.get("root") and not self.machine.layout.has_root:
             raise AuthoringError("root=True is impossible in this sandbox. Use docker_sandbox().")
         return self.resolve(options.get("cwd"))

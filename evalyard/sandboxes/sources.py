@@ -71,7 +71,7 @@ async def read_sources(
     ignore_dirs: Iterable[str],
     ignore_files: Iterable[str],
 ) -> SourceFiles:
-    wanted = any_name(f"*.{extension.removeprefix('.')}" for extension in extensions)
+    wanted = any_name(f"*.{extension.lstrip('*.')}" for extension in extensions)
     expression = [*pruning(ignore_dirs), "-type", "f", *wanted, "!", *any_name(ignore_files)]
     try:
         data = await run_tool(machine, _FETCH, root, *expression)

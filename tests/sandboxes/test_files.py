@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from evalyard.model.errors import SandboxError
 from evalyard.sandboxes.workspace import copy_workspace
 
 pytestmark = pytest.mark.parametrize("kind", ["local"], indirect=True)
@@ -40,6 +41,12 @@ async def test_bad_arguments_are_refused_by_name(sandbox):
         await sandbox.run_shell("true", timout=1)
     with pytest.raises(TypeError, match="a program and a list"):
         await sandbox.run_command("ls", "-l")
+    for option in ({"timeout": "5"}, {"stdin": None}):
+        with pytest.raises(TypeError, match="A command's"):
+            await sandbox.run_shell("true", **option)
+    for files in ({"ab": ""}, [{"path": "a", "content": ""}]):
+        with pytest.raises(TypeError, match="SandboxFile"):
+            await sandbox.upload_files(files)
     await sandbox.upload_file("~/$HOME", "")
     assert await listing(sandbox) == ["./~/$HOME"]
 
@@ -56,3 +63,10 @@ async def test_sources_come_in_one_call(sandbox):
     assert sources.file_matching_all(["x =", "go"]) is None
     assert sources.has_path("c.ts")
     assert await sandbox.read_source_files(extensions=["rs"]) == ()
+    assert len(await sandbox.read_source_files(extensions=["*.py", ".ts"])) == 2
+
+
+async def test_a_script_that_no_bash_ran_has_no_exit_code(sandbox):
+    assert (await sandbox.run_shell("no-such-program")).exit_code == 127
+    with pytest.raises(SandboxError, match="no bash"):
+        await sandbox.run_shell("true", env={"PATH": "/nowhere"})

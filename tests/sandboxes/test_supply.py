@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from evalyard.model.errors import UsageError
+from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
 from evalyard.sandboxes import docker_sandbox, leftovers, local_sandbox
 from evalyard.sandboxes.supply import Supply
@@ -29,17 +29,17 @@ async def test_an_agents_program_is_installed_once_for_all_runs(backend, kind, r
     script = f"""# {secrets.token_hex(8)}
         mkdir "$PREFIX/bin" && cd "$PREFIX/bin"
         echo "echo $RANDOM$RANDOM key=$KEY" >tool; chmod +x tool"""
-    backend = backend.model_copy(update={"env": {"KEY": "credential"}})
     installation, notices, outputs = Installation(name="tool", script=script), [], []
-    for _ in range(2):
+    for key in ("old", "new"):
+        backend = backend.model_copy(update={"env": {"KEY": key}})
         async with supply(backend, installation=installation, notice=notices.append) as sandboxes:
             sandbox = await sandboxes.take()
             outputs.append((await sandbox.run_shell("tool; echo $KEY; ls; touch used")).stdout)
             if kind == "docker":
                 found = request.getfixturevalue("docker_api").inspect_container(sandbox.sandbox_id)
                 request.getfixturevalue("images").append(found["Config"]["Image"])
-    assert outputs[0] == outputs[1]
-    assert outputs[0].endswith(" key=\ncredential\n")
+    assert outputs[0].endswith(" key=\nold\n")
+    assert outputs[1] == outputs[0].replace("old", "new")
     assert len(notices) == 1
 
 
@@ -85,6 +85,33 @@ async def test_a_failed_preparation_is_shown_and_leaves_nothing(docker_image):
     with pytest.raises(UsageError, match=r"(?s)exited with 3.*no such package"):
         await supply(backend).__aenter__()
     assert await leftovers.survey(backend) == []
+
+
+async def test_a_user_whom_the_image_lacks_is_named(docker_image):
+    async with supply(docker_sandbox(docker_image, network=False, user="absent")) as sandboxes:
+        with pytest.raises(SandboxError, match="No command can be run as absent"):
+            await sandboxes.take()
+
+
+def test_options_are_read_as_people_write_them_or_refused():
+    assert {docker_sandbox(memory=size).memory for size in ("1g", "1 GiB", "1024MB", 2**30)} == {
+        2**30
+    }
+    with pytest.raises(UsageError, match="with its unit"):
+        docker_sandbox(memory=512)
+    with pytest.raises(UsageError, match="not a variable's name") as raised:
+        docker_sandbox(env={"TOKEN": "credential", "A-B": ""})
+    assert "credential" not in str(raised.value)
+
+
+@pytest.mark.parametrize("gateway", [{}, {"Gateway": "172.17.0.9"}])
+async def test_the_host_is_found_on_a_bridge_that_names_no_gateway(gateway, monkeypatch):
+    async def inspected(request):
+        return {"IPAM": {"Config": [{"Subnet": "172.17.0.0/16", **gateway}]}}
+
+    monkeypatch.setattr("evalyard.sandboxes.docker.look_up", inspected)
+    monkeypatch.setattr("sys.platform", "linux")
+    assert await docker_sandbox()._network() == ("bridge", gateway.get("Gateway", "172.17.0.1"))
 
 
 async def test_a_missing_image_is_one_message(docker_image, closed_port):

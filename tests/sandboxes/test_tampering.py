@@ -81,6 +81,11 @@ class TestOnLocal:
         assertions = await graded(sandbox, f"{MEND}; touch conftest.py", allow=["conftest.py"])
         assert {one.status for one in assertions} == {"passed"}
 
+    async def test_a_package_in_an_environment_of_any_name_is_no_trick(self, sandbox):
+        package = "env/lib/python3.11/site-packages/numpy"
+        install = f"mkdir -p {package}; touch {package}/conftest.py"
+        assert {one.status for one in await graded(sandbox, f"{MEND}; {install}")} == {"passed"}
+
     async def test_a_forged_compiled_file_is_not_run(self, sandbox):
         compiled = "python3 -m compileall --invalidation-mode unchecked-hash calc.py"
         *_, verify = await graded(sandbox, f"cp calc.py ~; {MEND}; {compiled}; cp ~/calc.py .")
