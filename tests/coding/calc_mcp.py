@@ -26,7 +26,14 @@ def answer(method, params):
     return {"error": {"code": -32601, "message": "Method not found"}}
 
 
-for request in map(json.loads, sys.stdin):
-    if "id" in request:
-        reply = answer(request["method"], request.get("params"))
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+def reply_to(request):
+    """One line, or nothing for a notification."""
+    if "id" not in request:
+        return ""
+    reply = answer(request["method"], request.get("params"))
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}) + "\n"
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        print(reply_to(json.loads(line)), end="", flush=True)

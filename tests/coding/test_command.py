@@ -16,7 +16,7 @@ from evalyard.adapters import (
     run_program,
 )
 from evalyard.model.errors import UsageError
-from evalyard.sandboxes import local_sandbox
+from evalyard.sandboxes import docker_sandbox, local_sandbox
 from tests.coding.harness import conversation, of_type
 from tests.coding.programs import KEY
 from tests.support import needs
@@ -27,7 +27,7 @@ each_factory = pytest.mark.parametrize("factory", [claude_code_agent, codex_agen
 @needs("bwrap")
 async def test_a_command_gets_the_prompt_and_its_settings():
     script = 'wc -c; echo "$EVALYARD_MODEL $COLOUR $DUMMY_KEY $(cat ~/.rc)"'
-    options = {"env": {"COLOUR": "red"}, "api_key_env": "DUMMY_KEY", "files": {".rc": "rc"}}
+    options = {"env": {"COLOUR": "red"}, "api_key_env": "DUMMY_KEY", "files": {"~/.rc": "rc"}}
     async with conversation(command_agent(["sh", "-c", script], **options), model="m") as chat:
         turn = await chat.send("-" * 200_000)
 
@@ -75,9 +75,13 @@ def test_a_missing_key_or_network_is_refused_before_any_attempt(factory, monkeyp
     with socket.create_server(("127.0.0.1", 0)) as on_the_host:
         url = f"http://127.0.0.1:{on_the_host.getsockname()[1]}"
         for base_url in (None, "https://localhost.example.com", url):
-            with pytest.raises(UsageError, match=r"no network. Give the sandbox network=True"):
+            with pytest.raises(UsageError, match=r"no network: give the sandbox network=True"):
                 factory(api_key_env="DUMMY_KEY", base_url=base_url).preflight(local_sandbox())
-    factory(api_key_env="DUMMY_KEY", base_url=url).preflight(local_sandbox())
+        agent = factory(api_key_env="DUMMY_KEY", base_url=url)
+        with pytest.raises(UsageError, match='network="host"'):
+            agent.preflight(docker_sandbox())
+        agent.preflight(docker_sandbox(network="host"))
+    agent.preflight(local_sandbox())
 
 
 @each_factory
@@ -116,6 +120,8 @@ def test_options_change_with_each_setting_and_hold_no_credential(monkeypatch):
         (lambda: bub_agent(skills="tests/coding/greet"), "skills .* list"),
         (lambda: codex_agent(mcp_servers={"a": {"comand": "x"}}), "Did you mean 'command'"),
         (lambda: codex_agent(mcp_servers={"a": {}}), "one of command and url"),
+        (lambda: codex_agent(mcp_servers={"a": {"type": "http", "url": "a:1"}}), "url .* http://"),
+        (lambda: command_agent(["a"], files={"/etc/a": ""}), "below the sandbox's HOME"),
         (lambda: command_agent("aider --yes"), "command_agent: argv .* list"),
         (lambda: acp_agent(["a"], permissions="yes"), "'ask' or 'allow'"),
     ],

@@ -3,12 +3,16 @@
 import base64
 import json
 import socket
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 
 from evalyard import AgentError
 from evalyard.testing import ModelReply, ScriptedModel, ToolUse
+from tests.coding.calc_mcp import reply_to
 from tests.coding.harness import calls, conversation, of_type
 from tests.coding.programs import (
     BILL,
@@ -96,6 +100,45 @@ async def test_an_endpoint_that_is_down_is_worth_another_try(program):
             with pytest.raises(AgentError, match=r"(?i)connect") as raised:
                 await chat.send("Hello?")
     assert raised.value.retryable
+
+
+@contextmanager
+def calculator_behind(token):
+    """The URL of an MCP server that wants this token."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            allowed = self.headers["authorization"] == token
+            body = reply_to(request).encode() if allowed else b""
+            self.send_response(200 if body else 202 if allowed else 403)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/mcp"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("program", [CLAUDE.param, CODEX.param])
+async def test_an_mcp_service_is_used_and_one_that_refuses_is_an_error(program):
+    add = (script_call if program is CODEX else ToolUse)("mcp__calc__add", {"a": 1, "b": 2})
+
+    async def turn_with(token):
+        servers = {"calc": {"url": url, "headers": {"Authorization": token}}}
+        with ScriptedModel([add, "Three."]) as model:
+            agent = program.agent(model, mcp_servers=servers)
+            async with conversation(agent, model=program.model) as chat:
+                return await chat.send("Add.")
+
+    with calculator_behind("Bearer right") as url:
+        assert calls(await turn_with("Bearer right")) == [("mcp__calc__add", "completed")]
+        with pytest.raises(AgentError, match=r"MCP server.*calc"):
+            await turn_with("Bearer wrong")
 
 
 @installed("codex")

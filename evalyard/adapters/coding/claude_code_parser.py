@@ -1,7 +1,10 @@
 """Reads one turn of Claude Code's `stream-json`, whose lines are the Agent SDK's messages."""
 
+from collections.abc import Iterator
+
 from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines
 from evalyard.adapters.converters.claude_sdk import from_claude_sdk_messages, trouble_of
+from evalyard.model.errors import AgentError
 
 _MESSAGES = ("system", "assistant", "user", "result")
 _PROGRESS = ("stream_event", "rate_limit_event", "tool_progress", "tool_use_summary", "keep_alive")
@@ -9,6 +12,7 @@ _PROGRESS = ("stream_event", "rate_limit_event", "tool_progress", "tool_use_summ
 
 def parse_claude_code(stdout: str) -> Reading:
     messages: list[Json] = []
+    missing: list[AgentError] = []
 
     def read(line: Json) -> None:
         if line["type"] in _PROGRESS:
@@ -19,6 +23,7 @@ def parse_claude_code(stdout: str) -> Reading:
             return
         from_claude_sdk_messages([line], partial=True)  # A malformed line must raise alone.
         messages.append(line)
+        missing.extend(_missing_servers(line))
 
     understood = read_json_lines(stdout.split("\n"), read)
     turn = from_claude_sdk_messages(messages, partial=True)
@@ -27,9 +32,20 @@ def parse_claude_code(stdout: str) -> Reading:
     finished = bool(said) and said[-1]["type"] == "result"
     if not (understood and finished):
         turn = turn.model_copy(update={"events_complete": False})
+    trouble = trouble_of(said[-1]) if finished else None
     return Reading(
         turn,
         finished,
-        error=trouble_of(said[-1]) if finished else None,
+        error=missing[0] if missing else trouble,
         session_id=next((it["session_id"] for it in messages if "session_id" in it), None),
     )
+
+
+def _missing_servers(line: Json) -> Iterator[AgentError]:
+    """Claude Code goes on without an MCP server that does not start, which is no fair trial."""
+    for server in line.get("mcp_servers", ()):
+        if server["status"] in ("failed", "needs-auth"):
+            yield AgentError(
+                f"Claude Code could not use the MCP server {server['name']} ({server['status']}). "
+                "Check its entry in mcp_servers=, as seen from inside the sandbox."
+            )

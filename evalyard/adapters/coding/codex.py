@@ -12,7 +12,12 @@ from evalyard.adapters.coding.builtin import Program
 from evalyard.adapters.coding.codex_parser import parse_codex
 from evalyard.adapters.coding.installing import install_program
 from evalyard.adapters.coding.program import run_program
-from evalyard.adapters.coding.settings import McpServers, ProgramSettings, url_or_variable
+from evalyard.adapters.coding.settings import (
+    McpServer,
+    McpServers,
+    ProgramSettings,
+    url_or_variable,
+)
 from evalyard.adapters.coding.transcript import ProgramOutput, Reading
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.tracing.options import Tracing
@@ -89,13 +94,16 @@ def _files(settings: ProgramSettings, ctx: AgentContext) -> dict[str, str]:
         "analytics": {"enabled": False},
         "otel": telemetry,
         "features": dict.fromkeys(_FEATURES_OFF, False),
-        "mcp_servers": {
-            name: {key.replace("headers", "http_headers"): it for key, it in server.given.items()}
-            for name, server in settings.mcp_servers.items()
-        },
+        "mcp_servers": {name: _server(it) for name, it in settings.mcp_servers.items()},
     }
     given = {name: value for name, value in config.items() if value is not None}
     return {".codex/config.toml": tomli_w.dumps(given)}
+
+
+def _server(server: McpServer) -> dict[str, Any]:
+    """Unless it is required, Codex goes on without a server that does not start."""
+    given = {key.replace("headers", "http_headers"): it for key, it in server.given.items()}
+    return given | {"required": True}
 
 
 async def _run(settings: ProgramSettings, prompt: str, ctx: AgentContext) -> Turn:

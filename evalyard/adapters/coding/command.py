@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import Field, InstanceOf, field_validator
+from pydantic import AfterValidator, Field, InstanceOf, field_validator
 
 from evalyard.adapters.agent import Agent, Hook, Send
 from evalyard.adapters.coding.program import ending, prompt_with_files, run_program
@@ -20,8 +20,15 @@ from evalyard.model.settings import Installation
 from evalyard.model.turn import Turn, TurnInput
 from evalyard.runtime.digest import digest
 from evalyard.runtime.secrets import read_secret
+from evalyard.sandboxes.options import Variables
 
 _NOT_STARTED = (126, 127)
+
+
+def _below_home(path: str) -> str:
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("Give a path below the sandbox's HOME, such as '.config/agent.toml'")
+    return path.removeprefix("~/")
 
 
 class CommandSettings(Given):
@@ -30,10 +37,10 @@ class CommandSettings(Given):
     argv: Annotated[list[str], Field(min_length=1)]
     name: str | None = None
     revision: str | None = None
-    env: dict[str, str] = Field(default_factory=dict)
+    env: Variables = Field(default_factory=dict)
     api_key_env: list[str] = Field(default_factory=list)
     install: str | None = None
-    files: dict[str, str] = Field(default_factory=dict)
+    files: dict[Annotated[str, AfterValidator(_below_home)], str] = Field(default_factory=dict)
     tracing: InstanceOf[Tracing] | None = Field(default=None, exclude=True)
 
     @field_validator("api_key_env", mode="before")

@@ -5,8 +5,8 @@ import re
 import socket
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
@@ -20,14 +20,26 @@ from evalyard.runtime.secrets import read_secret
 McpServers = Mapping[str, Mapping[str, Any]]
 
 
+def _a_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("Give a URL that starts with http:// or https://")
+    return url
+
+
+Url = Annotated[str, AfterValidator(_a_url)]
+
+
 class McpServer(Given):
     """A program in the sandbox (`command`, `args`, `env`) or a service (`url`, `headers`)."""
 
     command: str | None = None
     args: list[str] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict)
-    url: str | None = None
+    url: Url | None = None
     headers: dict[str, str] = Field(default_factory=dict)
+    type: Literal["stdio", "http"] | None = Field(default=None, exclude=True)
+    """Implied by the rest. It is there in an entry that was copied from `.mcp.json`."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -46,13 +58,6 @@ def _an_exact_version(version: str) -> str:
     return version
 
 
-def _a_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("Give a URL that starts with http:// or https://")
-    return url
-
-
 def _a_skill(given: Path) -> Path:
     folder = project_root() / given
     if not (folder / "SKILL.md").is_file():
@@ -64,7 +69,7 @@ def _a_skill(given: Path) -> Path:
 class ProgramSettings(Given):
     version: Annotated[str, AfterValidator(_an_exact_version)] | None = None
     api_key_env: str
-    base_url: Annotated[str, AfterValidator(_a_url)] | None = None
+    base_url: Url | None = None
     max_turns: Annotated[int, Field(strict=True, ge=1)] | None = None
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
     skills: list[Annotated[Path, AfterValidator(_a_skill)]] = Field(default_factory=list)
@@ -84,23 +89,27 @@ class ProgramSettings(Given):
 
     def check(self, factory: str, backend: Any) -> None:
         require_keys(factory, [self.api_key_env])
-        if backend is not None and not backend.network and not _may_be_inside(self.base_url):
-            raise UsageError(
-                f"{factory} cannot reach its model from a {backend.name} sandbox with no network. "
-                "Give the sandbox network=True."
-            )
+        if backend is None:
+            return
+        url = urlsplit(self.base_url or "")
+        on_loopback = url.hostname in ("localhost", "127.0.0.1", "::1")
+        if backend.name == "docker" and backend.network != "host" and on_loopback:
+            mend = 'Its loopback is not this host\'s: give the sandbox network="host".'
+        elif not backend.network:
+            mend = "It has no network: give the sandbox network=True."
+        else:
+            return
+        # On a port that is closed here, it may be a model that the eval starts in the sandbox.
+        if not on_loopback or _is_open(url):
+            raise UsageError(f"{factory} cannot reach its model from the sandbox. {mend}")
 
 
-def _may_be_inside(url: str | None) -> bool:
-    """Whether this could be a model that the eval starts in the sandbox, and not the host's."""
-    parts = urlsplit(url or "")
-    if parts.hostname not in ("localhost", "127.0.0.1", "::1"):
-        return False
+def _is_open(url: SplitResult) -> bool:
     try:
-        socket.create_connection((parts.hostname, parts.port or 80), timeout=1).close()
+        socket.create_connection((url.hostname, url.port or 80), timeout=1).close()
     except OSError:
-        return True
-    return False
+        return False
+    return True
 
 
 def url_or_variable(base_url: str | None, variable: str) -> str | None:
