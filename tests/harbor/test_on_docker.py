@@ -25,6 +25,7 @@ env = {WORD = "${ALLOWED_WORD}", OTHER = "${OTHER_WORD:-default}"}
 [verifier]
 env = {ANSWER = "42"}
 """
+SLOW = "[agent]\ntimeout_sec = 3"
 USERS = '[agent]\nuser = "agent"'
 HEALTH = "[environment.healthcheck]\ninterval_sec = 0\nretries = 3\ncommand = '{}'"
 
@@ -57,7 +58,7 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
     tasks = [
         asked("solved", "id -u; pwd; ls /tests /solution; touch done", test=f"{TEST}; exit 1"),
         asked("untouched", "true", test=f"echo There is no /app/done.; {TEST}"),
-        asked("slow-agent", "touch done; sleep 600", "[agent]\ntimeout_sec = 3"),
+        asked("slow-agent", "touch /tmp/done; sleep 600", SLOW, test=f"mv /tmp/done .; {TEST}"),
         asked("slow-verifier", "true", "[verifier]\ntimeout_sec = 0.5", test="sleep 600"),
         asked("no-reward", plant, test="ls -A /tests")
         | {"tasks/no-reward/tests/.harborignore": "*.bak", "tasks/no-reward/tests/old.bak": ""},
