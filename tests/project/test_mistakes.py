@@ -63,6 +63,19 @@ def test_a_mistake_is_named(project, files, arguments, words):
     assert not (project.root / ".evalyard" / "results").exists()
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "word"),
+    [
+        ("EVALYARD_HOME", "/dev/null/home", "EVALYARD_HOME"),
+        ("EVALYARD_SERVER_IDLE", "30m", "whole seconds"),
+    ],
+)
+def test_a_wrong_variable_is_named(project, variable, value, word):
+    env = {"EVALYARD_HOME": str(project.root / "home"), variable: value}
+    done = project.write(SOUND).cli("run", code=2, env=env)
+    assert word in done.stderr and "Traceback" not in done.stderr
+
+
 def test_outside_a_project_it_says_how_to_make_one(project):
     assert "evalyard init" in project.cli("list", code=2).stderr
 

@@ -26,7 +26,9 @@ def test_it_listens_on_loopback_and_wants_its_password(project, prefect):
 
 
 def test_the_link_that_a_run_prints_shows_its_task_runs(project, service, prefect):
-    done = http_project(project, service.url, 12).cli("run")
+    # As a CI secret that was never set leaves it, and with a proxy that must not be used.
+    env = {"PREFECT_API_URL": "", "ALL_PROXY": service.url.replace("http", "socks5")}
+    done = http_project(project, service.url, 12).cli("run", env=env)
     run = last_run(project)
     assert run["flow_run_url"] in done.stdout
     prefect.task_runs(run["flow_run_id"], 12)

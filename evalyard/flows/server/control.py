@@ -27,8 +27,21 @@ _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "SSL_CERT_FILE", "EVALYARD
 
 def folder() -> Path:
     path = evalyard_home() / "server"
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot make {path}: {error.strerror}. Set EVALYARD_HOME to a folder of yours."
+        ) from None
     return path
+
+
+def idle_seconds() -> int:
+    """How long the server stays after its last user."""
+    text = os.environ.get("EVALYARD_SERVER_IDLE") or "1800"
+    if not text.isdecimal() or not int(text):
+        raise UsageError(f"EVALYARD_SERVER_IDLE is {text!r}. Give whole seconds, such as 1800.")
+    return int(text)
 
 
 def spool_folder() -> Path:
@@ -139,6 +152,7 @@ def _last() -> Server | None:
 
 def _start(*, started_by_ci: bool) -> Server:
     home = folder()
+    idle_seconds()  # Here, where somebody reads the error.
     if not (home / "password").exists() or not (home / "password").read_text():
         with open(home / "password", "w", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
             file.write(f"evalyard:{secrets.token_urlsafe(24)}")

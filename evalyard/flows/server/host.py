@@ -9,9 +9,8 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 
-from evalyard.flows.server.control import Server, folder, locked
+from evalyard.flows.server.control import Server, folder, idle_seconds, locked
 
-_IDLE_SECONDS = 30 * 60
 _KEPT_DAYS = 30
 _LEASE_STORAGES = "prefect.server.concurrency.lease_storage"
 
@@ -70,7 +69,7 @@ class Host:
         gc.freeze()
         intake = Intake(lambda: self._front.requests > 0)
         reading = asyncio.create_task(intake.run())
-        limit = float(os.environ.get("EVALYARD_SERVER_IDLE", _IDLE_SECONDS))
+        limit = idle_seconds()
         users = folder() / "users.lock"
         while not self._uvicorn.should_exit:
             await asyncio.sleep(min(10, limit))
