@@ -11,7 +11,7 @@ import random
 from dataclasses import dataclass
 from statistics import fmean, quantiles
 
-from evalyard.results.reruns import Inquiry, Past, Tonight
+from evalyard.results.reruns import Inquiry, Past, Tonight, total
 from evalyard.results.statistics import Score
 
 SUITE = (0.98,) * 140 + (0.8,) * 40 + (0.5,) * 20
@@ -67,8 +67,7 @@ def simulate(scenario: Scenario, chance: random.Random) -> Night:
     pasts, tonight = {}, {}
     for name, rate in before.items():
         nights = [score(rate) for _ in range(scenario.history)]
-        total = Score(sum(night.passes for night in nights), scenario.history * scenario.runs)
-        pasts[name] = Past(nights, total)
+        pasts[name] = Past(nights, total(nights))
         planned = score(now[name])
         tonight[name] = Tonight("failed" if planned.failures else "passed", planned)
 
@@ -96,7 +95,7 @@ def measure(scenario: Scenario, nights: int, seed: int = 0) -> dict[str, float |
         "false alarms": None if scenario.all_drop else alarms,
         "suite drop": fmean(night.suite_dropped for night in seen),
         "attempts": fmean(night.attempts for night in seen),
-        "attempts, 95th percentile": quantiles((night.attempts for night in seen), n=20)[-1],
+        "attempts, 99th percentile": quantiles((night.attempts for night in seen), n=100)[-1],
     }
 
 

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import Findings, RunRecord
 from evalyard.results.accept import Acceptance, acceptances
 from evalyard.results.reader import Results
-from evalyard.results.reruns import NOTHING, Inquiry, Past, Tonight
+from evalyard.results.reruns import Inquiry, Past, Tonight, total
 from evalyard.results.statistics import Score
 from evalyard.results.tallies import Tallies, tally, tally_runs
 from evalyard.scoring.verdict import fold
@@ -104,5 +103,5 @@ def _past(
         if night.is_normal_for(eval_id) or (run.run_id == accepted_at and not run.reused):
             history.append((one.evidence, run.settings.early_exit == tonight.settings.early_exit))
     history = history[-NIGHTS:]
-    peers = reduce(Score.plus, (score for score, alike in history if alike), NOTHING)
+    peers = total([score for score, alike in history if alike])
     return Past([score for score, _ in history], peers, accepted, regressed)

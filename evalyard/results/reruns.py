@@ -17,10 +17,14 @@ MIN_SUITE_EVALS = 5
 """Fewer evals than this doing worse is a matter for their own reruns, not a drop of the suite."""
 DAMAGED = 0.1
 """An eval that passes at times is flaky once its usual rate fits better than this share of it."""
-PLAUSIBLE = 0.01
+PLAUSIBLE = 0.02
 """One with no pass tonight is flaky only if its history makes failing every rerun this likely."""
+STREAK_ALPHA = 0.005
+"""Failures since the last pass that are less likely than this show a break, not flakiness."""
 MIN_RERUNS = 2
-MAX_RERUNS = 30
+MAX_RERUNS = 15
+MAX_RERUNS_ERRORED = 5
+"""An errored eval fails the run anyway; its reruns only decide whether to call it a regression."""
 MAX_EMPTY_ROUNDS = 3
 
 NOTHING = Score(0, 0)
@@ -48,14 +52,14 @@ class Tonight(NamedTuple):
 class _Suspect:
     history: Score
     recovered: bool
-    """Its history has a pass that did not come before all its failures."""
     score: Score
+    max_reruns: int
     reruns: int = 0
     empty_rounds: int = 0
 
     def finding(self, level: float) -> Finding | None:
         """`None` while another attempt could still decide something."""
-        at_worst = self.score.plus(Score(0, MAX_RERUNS - self.reruns))
+        at_worst = self.score.plus(Score(0, self.max_reruns - self.reruns))
         if drop_p(self.history, self.score) <= level:
             if self.reruns >= MIN_RERUNS:
                 return "regressed"
@@ -65,7 +69,7 @@ class _Suspect:
         # The extra pass makes this Laplace's rule of succession, which doubts a short history.
         elif self.recovered and drop_p(self.history.plus(Score(1, 1)), at_worst) >= PLAUSIBLE:
             return "flaky"
-        elif self.reruns >= MAX_RERUNS:
+        elif self.reruns >= self.max_reruns:
             return "regressed"
         return "undecided" if self.empty_rounds >= MAX_EMPTY_ROUNDS else None
 
@@ -90,16 +94,17 @@ class Inquiry:
             if pasts[eval_id].regressed and verdict in ("failed", "errored"):
                 self._found[eval_id] = "regressed"
             elif score.failures and not (early_exit and score.passes):
-                self._admit(eval_id, score, pasts[eval_id])
+                self._admit(eval_id, verdict, score, pasts[eval_id])
 
-    def _admit(self, eval_id: str, score: Score, past: Past) -> None:
-        history = Score(sum(s.passes for s in past.nights), sum(s.attempts for s in past.nights))
+    def _admit(self, eval_id: str, verdict: Verdict, score: Score, past: Past) -> None:
+        history = total(past.nights)
         if not history.passes:
             self._found[eval_id] = "accepted" if past.accepted else "never_passed"
         elif score.rate >= history.rate:
             self._found[eval_id] = "flaky"
         else:
-            self._suspects[eval_id] = _Suspect(history, _recovered(past.nights), score)
+            most = MAX_RERUNS_ERRORED if verdict == "errored" else MAX_RERUNS
+            self._suspects[eval_id] = _Suspect(history, _recovered(past.nights), score, most)
 
     def next_round(self) -> dict[str, int]:
         """How many more attempts each open eval needs now. Rounds grow, so that there are few."""
@@ -107,7 +112,8 @@ class Inquiry:
         wanted = {}
         for eval_id, suspect in self._suspects.items():
             suspect.empty_rounds += 1
-            wanted[eval_id] = max(1, min(suspect.score.attempts // 4, MAX_RERUNS - suspect.reruns))
+            left = suspect.max_reruns - suspect.reruns
+            wanted[eval_id] = max(1, min(suspect.score.attempts // 4, left))
         return wanted
 
     def record(self, eval_id: str, *, passed: bool) -> None:
@@ -150,7 +156,15 @@ class Inquiry:
         )
 
 
+def total(nights: Sequence[Score]) -> Score:
+    return Score(sum(night.passes for night in nights), sum(night.attempts for night in nights))
+
+
 def _recovered(nights: Sequence[Score]) -> bool:
-    """Passes followed only by failures look like a break, not like flakiness."""
-    first_failure = next((i for i, night in enumerate(nights) if night.failures), len(nights))
-    return any(night.passes for night in nights[first_failure:])
+    """Whether a history with passes looks like flakiness, and not like a break on some night.
+
+    It has passed after a failure, and the failures since its last pass are no surprise.
+    """
+    end = max(i for i, night in enumerate(nights) if night.passes) + 1
+    before, since = total(nights[:end]), total(nights[end:])
+    return before.failures > 0 and drop_p(before, since) >= STREAK_ALPHA

@@ -60,6 +60,12 @@ def test_a_night_with_every_kind_of_failure(nights):
     assert "Confirmed regressions: crashes, broke." in "\n".join(summary.sentences)
 
 
+def test_an_eval_that_keeps_erroring_is_named_after_a_few_reruns(nights):
+    history(nights, a="PP")
+    nights.add({"a": "E"}, reruns={"a": "E"})
+    assert (nights.reruns, nights.summary().regressed) == ({"a": 5}, ("a",))
+
+
 def test_flakiness_alone_exits_0_but_an_error_beside_it_does_not(nights):
     for _ in range(3):
         nights.add({"a": "PPF"})
@@ -165,6 +171,7 @@ def inquiry_into(past):
         ("P", MAX_RERUNS, False),
         ("FP", MAX_RERUNS, False),
         ("PFFFFFFFFF", MAX_RERUNS, False),
+        ("PFPPP" + "F" * 25, MAX_RERUNS, False),
         ("FFFPFFFFFF", 0, True),
     ],
 )

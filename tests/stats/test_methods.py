@@ -105,7 +105,7 @@ def test_confirm_names_broken_evals_cheaply_and_rarely_cries_wolf():
     figures = confirm.measure(confirm.Scenario(broken=4), nights=250)
     assert figures["named"] >= 0.95
     assert figures["false alarms"] <= 0.05
-    assert figures["attempts, 95th percentile"] <= 300
+    assert figures["attempts, 99th percentile"] <= 300
 
 
 def test_confirm_notices_when_every_eval_drops_a_little():
