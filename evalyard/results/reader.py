@@ -84,9 +84,13 @@ class Results:
         """A file of the store that cannot be read is a `StoreError`; other errors are DuckDB's."""
         try:
             return self._with_views(_tables_in(query)).execute(query, parameters)
-        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+        except duckdb.Error as error:
             cause = str(error).partition("\n")[0]
-            if ".parquet" not in cause or ".parquet" in query:
+            if ".parquet" in query:
+                raise
+            if type(error) is duckdb.Error:  # From its Parquet decoder, which names no file.
+                cause = f"A Parquet file in {self.store.location} cannot be read: {cause}"
+            elif ".parquet" not in cause:
                 raise
             raise StoreError(f"{cause}. If it is damaged, move it out of the store.") from error
 

@@ -1,6 +1,5 @@
 """The store's writing side: a journal while a run lasts, and Parquet once it is over."""
 
-import hashlib
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from evalyard.results.journal import Journal, results_in
 from evalyard.results.places.folder import Folder
 from evalyard.results.places.protocol import Place, reporting
 from evalyard.results.sealing import seal_model
+from evalyard.runtime.digest import digest
 
 
 class Store:
@@ -59,10 +59,11 @@ class Store:
         return recovered
 
     def stamp(self) -> str:
-        """Text that changes whenever the store's content does. It is cheap enough to poll."""
+        """Text that changes when the content does, or a run dies. It is cheap enough to poll."""
         with reporting(self.place, "read"):
             files = [*map(self.place.entries, (layout.JOURNALS, f"{layout.RESULTS}/runs"))]
-        return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+            live = [*map(self.place.is_live, layout.journals(self.place))]
+        return digest(repr((files, live)))
 
     def _recover(self, folder: str, bench: Path) -> RunRecord | None:
         run = read_record(self.place, folder)

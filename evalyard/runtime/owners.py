@@ -4,7 +4,6 @@ What a dead owner left is destroyed, so any doubt counts as life. No clock is co
 is set, or a laptop that sleeps, must not make a process look like another.
 """
 
-import hashlib
 import os
 import re
 import socket
@@ -12,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from evalyard.runtime.digest import digest
 from evalyard.runtime.root import evalyard_home
 
 Liveness = Literal["live", "dead", "other host"]
@@ -63,7 +63,7 @@ def _host() -> str:
     name = socket.gethostname()
     with suppress(OSError):
         name += os.readlink("/proc/self/ns/pid")
-    return hashlib.sha256(ascii(name).encode()).hexdigest()[:12]
+    return digest(name)
 
 
 def _boot() -> str:

@@ -83,7 +83,8 @@ def full_attempt(*args, **fields):
         "assertions": [MISSED_CALL | {"group_path": ["tools"]}],
         "turns": [
             turn(events=EVENTS, status="waiting", usage=usage, events_complete=True) | {"loc": LOC},
-            turn(index=1, data={"big": 10**30, "text": "2020-01-01"}) | {"input": answer},
+            turn(index=1, data={"big": 10**30, "text": "2020-01-01"})
+            | {"input": answer, "session_id": "s1", "conversation": "c"},
         ],
         "tool_calls": [{"call_id": "c1", "name": "Track", "tool": "unknown", "status": "failed"}],
         "diff": [

@@ -8,6 +8,7 @@ import pytest
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import StoreError, UsageError
+from evalyard.results.accept import acceptances
 from evalyard.results.reader import Results
 from evalyard.results.schema import TABLES
 from evalyard.results.store import Store
@@ -15,6 +16,9 @@ from tests.store.samples import LOC, attempt, ended, full_attempt, run, save
 from tests.support import REPOSITORY
 
 VERSION_1 = Path(__file__).with_name("version_1")
+FOUND = {"suite_dropped": True} | {
+    kind: [kind] for kind in ("regressed", "excused", "accepted", "never_passed", "undecided")
+}
 
 
 @pytest.fixture
@@ -33,11 +37,12 @@ def rewrite(store, table, query):
 def test_a_store_of_format_1_opens_whole(old_store):
     for _ in ("from its journal", "once recovered"):
         results = Results(old_store)
-        assert results.runs() == [ended(run()), run("r2", status="killed")]
+        assert results.runs() == [ended(run()), run("r2", status="killed", findings=FOUND)]
         assert results.attempts("r1") == [full_attempt()]
         assert results.attempts("r2") == [full_attempt(run_id="r2")]
         assert results.source("r1", LOC["file"]) == "async def test(t): ...\n"
         old_store.recover()
+    assert acceptances(old_store, "baseline")["orders/late"].run_id == "r1"
 
 
 def test_the_schema_only_grows(store):
@@ -78,6 +83,14 @@ def test_a_damaged_file_is_named_and_other_runs_still_open(store):
     with pytest.raises(StoreError, match=re.escape(file.name)):
         Results(store).attempts("r1")
     assert Results(store).attempts("r2") == [attempt(run_id="r2")]
+
+
+def test_damage_inside_a_file_is_a_store_error(store):
+    save(store, [attempt()])
+    [file] = Path(store.location).glob("results/attempts/r1.*")
+    file.write_bytes(b"PAR1" + b"\xff" * 200 + file.read_bytes()[204:])
+    with pytest.raises(StoreError, match="damaged"):
+        Results(store).attempts("r1")
 
 
 def test_run_references(store):

@@ -212,14 +212,16 @@ def test_the_store_ignores_itself_in_git_but_no_file_of_the_users(project, store
     assert "shared/notes.txt" in status and "march.txt" in status
 
 
-def test_the_stamp_changes_with_the_content(store):
+def test_the_stamp_changes_with_the_content_and_when_a_run_dies(store):
     stamps = [store.stamp()]
     writer = store.begin(run(), {})
     stamps.append(store.stamp())
     writer.append(attempt())
     stamps.append(store.stamp())
-    writer.finish(ended(run()))
-    assert len({*stamps, store.stamp(), store.stamp()}) == 4
+    writer._held.close()  # As when its process dies.
+    stamps.append(store.stamp())
+    store.recover()
+    assert len({*stamps, store.stamp(), store.stamp()}) == 5
 
 
 def test_reading_an_empty_store_finds_no_rows_and_creates_nothing(store):
