@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
+from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import ExperimentSummary, RunSummary
 from evalyard.reporters import failure, overview
 from evalyard.reporters.files import FileReporter
@@ -17,19 +19,19 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www
 
 
 class Markdown(FileReporter):
-    """The summary, followed by the first failures in full."""
+    """The summary, followed by one failure in full of each of the first evals that have any."""
 
     def render(self, summary: RunSummary) -> str:
-        troubled = [(one, overview.troubled(one)) for one in summary.experiments]
-        described = [
-            failure.describe(result)
-            for experiment, verdicts in troubled
-            for result in self._failures(
-                experiment, [verdict.eval_id for verdict in verdicts[:_FAILURES_DESCRIBED]]
-            )
-        ]
-        blocks = [_fenced(clip(text, 3000)) for text in described[:_FAILURES_DESCRIBED]]
+        failures = (result for one in summary.experiments for result in self._one_of_each(one))
+        described = map(failure.describe, islice(failures, _FAILURES_DESCRIBED))
+        blocks = [_fenced(clip(text, 3000)) for text in described]
         return "\n".join([render(summary), *(["### First failures\n"] if blocks else []), *blocks])
+
+    def _one_of_each(self, experiment: ExperimentSummary) -> list[AttemptResult]:
+        ids = [one.eval_id for one in overview.troubled(experiment)[:_FAILURES_DESCRIBED]]
+        found = reversed(self._failures(experiment, ids))
+        first = {result.eval_id: result for result in found if result.outcome != "skipped"}
+        return [first[eval_id] for eval_id in ids if eval_id in first]
 
 
 def render(summary: RunSummary) -> str:

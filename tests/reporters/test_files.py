@@ -73,6 +73,12 @@ def test_markdown_keeps_what_was_said_as_text(unruly, write):
     assert all(MARKUP in block.text for block in page.iter("code"))
 
 
+def test_markdown_tells_one_failure_of_each_eval(nights, write):
+    nights.add({"b": "S" + "F" * 11, "a": "P" + "F" * 11})
+    told = [line for line in write(Markdown).decode().splitlines() if "(attempt" in line]
+    assert told == ["FAILED b (attempt 1)", "FAILED a (attempt 1)"]
+
+
 @given(strategies.text("ab1 _*`[]()<>&;#!|~\\:/.\n"))
 def test_any_text_comes_through_markdown_as_itself(text):
     (line,) = PARSER.parseInline(markdown._text(text))
