@@ -11,8 +11,7 @@ from evalyard.model.comparison import Comparison
 from evalyard.model.errors import UsageError
 from evalyard.reporters.overview import fit
 from evalyard.results.comparison import compare
-from evalyard.results.reader import Results, open_results
-from evalyard.results.wording import name_some
+from evalyard.results.reader import open_results
 from evalyard.runtime.terminal import printable
 
 
@@ -38,22 +37,15 @@ def command(
         )
     with open_results(project) as results:
         comparisons = compare(results, a, b, experiment)
-        if as_json:
-            gravest, *others = (one.model_dump(mode="json") for one in comparisons)
-            print(json.dumps({**gravest, "others": others}))
-        else:
-            text = "\n\n".join(_text(results, one) for one in comparisons)
-            print(fit(printable(text), sys.stdout))
+    if as_json:
+        gravest, *others = (one.model_dump(mode="json") for one in comparisons)
+        print(json.dumps({**gravest, "others": others}))
+    else:
+        print(fit(printable("\n\n".join(map(_text, comparisons))), sys.stdout))
     return 0 if all(one.ok for one in comparisons) else 1
 
 
-def _text(results: Results, comparison: Comparison) -> str:
+def _text(comparison: Comparison) -> str:
     sides = (("A", comparison.a), ("B", comparison.b))
     heading = [f"{label}: {side.experiment}, run {side.run_id}" for label, side in sides]
-    lines = [*heading, *(f"  {sentence}" for sentence in comparison.sentences)]
-    # Two runs alone may call chance what B's history and reruns have established.
-    (run,) = results.runs(comparison.b.experiment, comparison.b.run_id)
-    if run.findings and run.findings.regressed:
-        ids = name_some(run.findings.regressed)
-        lines.append(f"With its history and reruns as well, B confirmed these regressions: {ids}.")
-    return "\n".join(lines)
+    return "\n".join([*heading, *(f"  {sentence}" for sentence in comparison.sentences)])

@@ -57,6 +57,8 @@ class Comparison(Stored):
     flaky: tuple[str, ...] = ()
     changes: tuple[EvalChange, ...] = ()
     """The evals of those five lists, gravest first."""
+    confirmed: tuple[str, ...] = ()
+    """What `--confirm` established in B, a run of A's experiment. It changes no verdict here."""
 
     only_in_a: tuple[str, ...] = ()
     only_in_b: tuple[str, ...] = ()

@@ -62,6 +62,7 @@ def compare_tallies(
         cost_change_usd=_minus(other.cost_usd, one.cost_usd),
         duration_change_s=_minus(other.duration_s, one.duration_s),
         changes=tuple(change for kind in changes.values() for change in kind),
+        confirmed=b.findings.regressed if b.findings and a.experiment == b.experiment else (),
         **rest,
         **listed,
         **figures,

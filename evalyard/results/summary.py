@@ -19,7 +19,7 @@ from evalyard.results.comparison import compare_tallies
 from evalyard.results.engine import literal
 from evalyard.results.reader import Results
 from evalyard.results.references import runs_of
-from evalyard.results.tallies import COUNTED, Tallies, Tally, run_rates, tally_runs
+from evalyard.results.tallies import COST_MISSING, COUNTED, Tallies, Tally, run_rates, tally_runs
 from evalyard.results.wording import summary_sentences
 from evalyard.scoring.verdict import excuse, exit_code, fold, unfinished
 
@@ -79,6 +79,7 @@ def _exit_code(runs: list[RunRecord], verdicts: Iterable[Verdict]) -> int:
 def _verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
     found = run.findings or Findings()
     excused, regressed = set(found.excused), set(found.regressed)
+    tallied = EvalSummary.model_fields.keys() & Tally._fields
 
     def describe(eval_id: str, one: Tally) -> EvalSummary:
         verdict = fold(one, run.settings)
@@ -87,15 +88,9 @@ def _verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
         elif verdict == "passed" and eval_id in regressed:
             verdict = "failed"
         counts: dict[str, Any] = {
-            "excused": verdict == "passed" and eval_id in excused,
-            "cached": one.cached,
-            "passed": one.passed,
-            "failed": one.failed,
-            "errored": one.errored,
-            "skipped": one.skipped,
+            **{name: getattr(one, name) for name in tallied},
             "unfinished": unfinished(one, run.settings),
-            "scored_only": one.scored_only,
-            "passed_after_retry": one.passed_after_retry,
+            "excused": verdict == "passed" and eval_id in excused,
         }
         # A model keeps the name of each field that it was given: 50 MB over 100,000 evals.
         given = {name: count for name, count in counts.items() if count}
@@ -109,9 +104,7 @@ def _spending(results: Results, run: RunRecord) -> dict[str, Any]:
     tokens = ", ".join(f"sum({name}) as {name}" for name in Tokens.model_fields)
     query = f"""
         select sum(spent_usd) as cost_usd, {tokens},
-            count(spent_usd) > 0
-                and bool_or(cost_partial or (cost_usd is null and outcome in ('passed', 'failed')))
-                as cost_partial,
+            count(spent_usd) > 0 and bool_or({COST_MISSING}) as cost_partial,
             avg(duration_s) filter (outcome is not null) as mean_attempt_s,
             count(outcome) filter (purpose = 'confirm') as confirm_attempts
         from attempts where experiment = {literal(run.experiment)} and cached_from is null

@@ -19,9 +19,13 @@ COUNTED = (
     "count(*) filter (outcome = 'passed' and scored_only)",
 )
 """In SQL, the first fields of a `Tally`: all that verdicts and rates need."""
+COST_MISSING = "cost_partial or (cost_usd is null and outcome in ('passed', 'failed'))"
+"""In SQL, that an attempt cost more than is known."""
 
 
 class Tally(NamedTuple):
+    """A query's row, and no model, since a run can have 100,000. `Counts` is its public part."""
+
     passed: int = 0
     failed: int = 0
     errored: int = 0

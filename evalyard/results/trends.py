@@ -10,7 +10,7 @@ from evalyard.model.summary import Rates
 from evalyard.model.usage import sum_known
 from evalyard.results.engine import literal
 from evalyard.results.reader import Results
-from evalyard.results.tallies import COUNTED, Tally, run_rates
+from evalyard.results.tallies import COST_MISSING, COUNTED, Tally, run_rates
 
 
 class TrendPoint(Rates):
@@ -19,6 +19,7 @@ class TrendPoint(Rates):
     started_at: datetime
     errored: int
     cost_usd: float | None
+    cost_partial: bool
 
 
 def trend(
@@ -29,21 +30,25 @@ def trend(
     chosen = "true" if experiment is None else f"experiment = {literal(experiment)}"
     names = ", ".join(Tally._fields[: len(COUNTED)])
     query = f"""
-        select run_id, experiment, count(*), sum(spent), {names}
+        select run_id, experiment, count(*), sum(spent), bool_or(missing), {names}
         from (
             select run_id, experiment, sum(spent_usd) filter (cached_from is null),
-                {", ".join(COUNTED)}
+                bool_or(missing) filter (cached_from is null), {", ".join(COUNTED)}
             from (
-                select * replace (if(purpose = 'planned', outcome, null) as outcome)
+                select * replace (if(purpose = 'planned', outcome, null) as outcome),
+                    {COST_MISSING} as missing
                 from attempts where {chosen}
             ) group by run_id, experiment, eval_id
-        ) evals (run_id, experiment, spent, {names}) group by all
+        ) evals (run_id, experiment, spent, missing, {names}) group by all
     """
     alike: dict[tuple[str, str], dict[tuple[Any, ...], int]] = defaultdict(dict)
     spent: dict[tuple[str, str], list[float | None]] = defaultdict(list)
-    for run_id, name, evals, cost, *counts in source.execute(query).fetchall():
+    partial: set[tuple[str, str]] = set()
+    for run_id, name, evals, cost, missing, *counts in source.execute(query).fetchall():
         alike[run_id, name][tuple(counts)] = evals
         spent[run_id, name].append(cost)
+        if missing:
+            partial.add((run_id, name))
 
     query = f"""
         select run_id, experiment, started_at, settings, reused, len(eval_ids) as evals
@@ -53,6 +58,7 @@ def trend(
     for run in source.rows(query):
         key = run["run_id"], run["experiment"]
         settings = RunSettings.model_validate(run["settings"])
+        cost = sum_known(spent[key])
         points.append(
             TrendPoint(
                 **dict(run_rates(alike[key], settings, evals=run["evals"], reused=run["reused"])),
@@ -60,7 +66,8 @@ def trend(
                 experiment=run["experiment"],
                 started_at=run["started_at"],
                 errored=sum(Tally(*counts).errored * n for counts, n in alike[key].items()),
-                cost_usd=sum_known(spent[key]),
+                cost_usd=cost,
+                cost_partial=cost is not None and key in partial,
             )
         )
     return points

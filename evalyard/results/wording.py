@@ -50,6 +50,7 @@ ENGLISH: Words = {
     "detectable": "These runs could have shown a change of about {points} points or more.",
     "undetectable": "So few evals could not have shown any change in the suite as a whole.",
     "regressed": "Regressed: {ids}.",
+    "confirmed_in_b": "With its history and reruns as well, B confirmed these regressions: {ids}.",
     "fixed": "Fixed: {ids}.",
     "suspect": "Dropped, but on too few attempts to rule out chance: {ids}.",
     "improved": "Rose, but on too few attempts to rule out chance: {ids}.",
@@ -120,9 +121,11 @@ def _findings(summary: ExperimentSummary, words: Words) -> Iterator[str]:
 
 
 def comparison_sentences(change: Comparison, words: Words = ENGLISH) -> list[str]:
-    """The first one gives the verdict."""
+    """The first one gives the verdict, and the second any confirmed regressions."""
     a, b = change.a, change.b
     lines = [_verdict(change, words)]
+    if change.confirmed:
+        lines.append(words["confirmed_in_b"].format(ids=name_some(change.confirmed, words)))
     if change.paired and change.early_exit:
         lines.append(words["any_pass"])
     if change.verdict == "no clear change":

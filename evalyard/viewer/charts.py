@@ -52,6 +52,6 @@ def _point(axis: str, point: TrendPoint, home: str) -> dict[str, Any]:
         "href": home + paths.run(point),
         "lines": [
             f"{formats.percent(rate)} ({about})",
-            f"{formats.money(point.cost_usd)} · {point.run_id}",
+            f"{formats.money(point.cost_usd, point.cost_partial)} · {point.run_id}",
         ],
     }

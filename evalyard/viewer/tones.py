@@ -35,7 +35,8 @@ def culprit(result: AttemptResult) -> AssertionResult | None:
 
 
 def movement(change: Comparison) -> str:
-    return "regressed" if change.regressed and change.verdict != "worse" else change.verdict
+    regressed = change.regressed or change.confirmed
+    return "regressed" if regressed and change.verdict != "worse" else change.verdict
 
 
 FILTERS = (state, tone, gravest, culprit, movement)

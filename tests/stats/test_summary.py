@@ -113,7 +113,7 @@ def test_the_trend_agrees_with_each_runs_summary(nights):
     assert len(points) == 4
     for point in points:
         (summary,) = nights.summary(point.run_id).experiments
-        shared = {"evals", "pass_rate", "ci95", "pass_at_k", "cost_usd"}
+        shared = {"evals", "pass_rate", "ci95", "pass_at_k", "cost_usd", "cost_partial"}
         assert point.model_dump(include=shared) == summary.model_dump(include=shared)
         assert point.errored == summary.attempts.errored
 

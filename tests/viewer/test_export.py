@@ -103,5 +103,17 @@ def test_every_kind_of_run_has_its_pages(store, tmp_path, record, fields, shown)
     assert any(shown in page.read_text() for page in (tmp_path / "site").rglob("*.html"))
 
 
+@pytest.mark.parametrize(
+    ("findings", "shown"),
+    [({"regressed": ["orders/late"]}, ">regressed<"), ({"suite_dropped": True}, "below its")],
+)
+def test_the_overview_shows_what_confirming_found(store, tmp_path, findings, shown):
+    save(store, run(), [attempt()])
+    save(store, run("r2", findings=findings), [attempt(run_id="r2", outcome="failed")])
+    write(store, tmp_path / "site")
+    overview = (tmp_path / "site" / "index.html").read_text()
+    assert shown in overview and ">no clear change<" not in overview
+
+
 def test_options_that_do_not_go_together_are_refused(project):
     assert "needs --out" in project.cli("view", "--last", 3, code=2).stderr

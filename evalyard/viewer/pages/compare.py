@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, product
+from statistics import fmean
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.comparison import Comparison, EvalChange
@@ -67,7 +68,7 @@ def _most_telling(
     """An attempt from each side that shows the change: a pass beside one that is none."""
 
     def share(attempts: list[AttemptResult]) -> float:
-        return sum(result.outcome == "passed" for result in attempts) / len(attempts)
+        return fmean([one.outcome == "passed" for one in attempts if one.purpose == "planned"])
 
     def pick(attempts: list[AttemptResult], order: tuple[str, ...]) -> AttemptResult:
         found = (one for outcome, one in product(order, attempts) if one.outcome == outcome)

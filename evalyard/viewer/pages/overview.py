@@ -13,7 +13,7 @@ from evalyard.viewer.pages.run import previous
 
 
 class Member(NamedTuple):
-    """An experiment. `point` and `change` are of its last whole run that has a rate."""
+    """An experiment. `point`, `change` and `dropped` are of its last whole run with a rate."""
 
     name: str
     latest: Entry
@@ -22,6 +22,8 @@ class Member(NamedTuple):
     evals: dict[str, standings.Standing]
     verdicts: dict[Verdict, int]
     change: Comparison | None
+    dropped: bool
+    """`--confirm` found the whole suite below its history."""
 
 
 def page(catalog: Catalog) -> Page:
@@ -49,5 +51,7 @@ def member(catalog: Catalog, name: str) -> Member:
     counts = Counter(standing.verdict for standing in evals.values())
     verdicts = {verdict: counts[verdict] for verdict in get_args(Verdict)}
     rated = catalog.entries[point.run_id, name]
-    change = catalog.summary(rated).change if previous(catalog, rated) else None
-    return Member(name, entries[-1], point, history, evals, verdicts, change)
+    summary = catalog.summary(rated)
+    change = summary.change if previous(catalog, rated) else None
+    dropped = bool(summary.run.findings and summary.run.findings.suite_dropped)
+    return Member(name, entries[-1], point, history, evals, verdicts, change, dropped)
