@@ -167,7 +167,8 @@ def _verdict(change: Comparison, words: Words) -> str:
 
 def _lists(change: Comparison, fields: Sequence[str], words: Words) -> Iterator[str]:
     for field in fields:
-        if ids := getattr(change, field):
+        settled = set(change.confirmed if field == "suspect" else ())
+        if ids := [name for name in getattr(change, field) if name not in settled]:
             yield words[field].format(ids=name_some(ids, words))
 
 

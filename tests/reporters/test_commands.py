@@ -64,7 +64,7 @@ def test_compare_takes_the_last_two_runs_and_recalls_what_was_confirmed(nights, 
     nights.add({"a": "P", "b": "F"}, findings={"regressed": ["b"]})
     text = command("compare").stdout
     assert text == command("compare", "previous", "latest").stdout
-    assert "B confirmed these regressions: b.\n" in text
+    assert "B confirmed these regressions: b.\n" in text and "too few attempts" not in text
     assert json.loads(command("compare", "--json").stdout)["confirmed"] == ["b"]
 
 
