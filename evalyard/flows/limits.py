@@ -24,6 +24,7 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 
 from evalyard.flows.answers import best_effort
 from evalyard.project.plan import ExperimentPlan
+from evalyard.runtime.digest import digest
 
 _LEASE_SECONDS = 60
 _RENEW_EVERY = 15
@@ -57,7 +58,7 @@ async def declare_limits(experiment: ExperimentPlan, notice: Callable[[str], Non
 async def _declare(name: str, number: int) -> bool:
     """Creates the limit, and changes it only when the number in the file has changed."""
     client = get_client()
-    memory = f"evalyard-limit-{name}".lower()
+    memory = f"evalyard-limit-{digest(name)}"  # A variable's name allows fewer characters.
     try:
         await client.read_global_concurrency_limit_by_name(name)
     except ObjectNotFound:

@@ -23,14 +23,14 @@ PAID = """
 
 
 def test_two_runs_share_a_limit_and_both_make_progress(tmp_path, service, prefect):
-    name = f"api-{uuid.uuid4().hex}"
+    name = f"API@{uuid.uuid4().hex}"
     service.behave = lambda text, headers: time.sleep(0.5)
     projects = [Project(tmp_path / side) for side in "ab"]
     for project in projects:
         http_project(project, service.url, 80, f"limits={{{name!r}: 5}}")
     for process in [project.start("run") for project in projects]:
         output = process.communicate()
-        assert process.returncode == 0, output
+        assert process.returncode == 0 and "did not take" not in output[0], output
     assert service.most_busy == 5
     span = "min(epoch(started_at)) as first, max(epoch(started_at)) as last"
     a, b = (project.rows("attempts", span)[0] for project in projects)
