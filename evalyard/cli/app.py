@@ -1,6 +1,7 @@
 """The `evalyard` command. A command's module is imported only when it is used."""
 
 import gc
+import io
 import os
 import sys
 import threading
@@ -42,6 +43,8 @@ def main() -> None:
     """Runs a command and exits with what it returns."""
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000, 20, 100)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     code = _run()
     for stream in (sys.stdout, sys.stderr):
         try:

@@ -76,6 +76,11 @@ def test_a_wrong_variable_is_named(project, variable, value, word):
     assert word in done.stderr and "Traceback" not in done.stderr
 
 
+def test_an_id_that_the_terminal_cannot_show_is_spelt_out(project):
+    project.write(SOUND | {"evals/café_eval.py": EVAL.format("", "t")})
+    assert "caf\\xe9" in project.cli("list", env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_outside_a_project_it_says_how_to_make_one(project):
     assert "evalyard init" in project.cli("list", code=2).stderr
 
