@@ -113,11 +113,21 @@ class Recorder:
             await asyncio.gather(*map(self._judge, questions, questions.values()))
 
     def void_presumed(self, *, every_pass: bool) -> None:
-        """Makes `unavailable` each pass that may be owed to a gap which is still open."""
-        for handle, grade in self.graded if self.gaps.open else ():
-            weight, why = handle.weight, self.gaps.first(self._gaps_before.get(handle))
-            passed = weight.threshold is not None and weight.status(grade.score) == "passed"
-            if why and passed and (grade.presumed or every_pass):
+        """Makes `unavailable` each pass that may be owed to a gap which is still open.
+
+        With no pass and no gate at all, the soft scores are voided: alone they would let it pass.
+        """
+        graded = self.graded if self.gaps.open else []
+        passes = {
+            handle
+            for handle, grade in graded
+            if handle.weight.threshold is not None and handle.weight.status(grade.score) == "passed"
+        }
+        unproved = not passes and all(handle.weight.severity == "soft" for handle, _ in graded)
+        for handle, grade in graded:
+            why = self.gaps.first(self._gaps_before.get(handle))
+            presumed = handle in passes and (grade.presumed or every_pass)
+            if why and (presumed or (unproved and grade.score is not None)):
                 voided = unverifiable(why)
                 self._grades[handle] = voided._replace(
                     evidence=grade.evidence, usage=grade.usage, cost_usd=grade.cost_usd

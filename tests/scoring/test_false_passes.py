@@ -194,6 +194,15 @@ async def test_a_sandbox_proves_nothing_of_an_agent_that_failed_before_acting(wo
     assert found.statuses == [status] * 3
 
 
+async def test_a_crash_does_not_pass_for_want_of_a_gate():
+    async def test(t):
+        await t.send("hi")
+        t.check(t.reply, expect.similarity("Hello."))
+
+    assert (await attempt(test, [CRASH])).outcome == "errored"
+    assert (await attempt(test, ["Bye."])).outcome == "passed"
+
+
 async def test_an_agent_that_crashed_is_not_thrifty():
     assert (await ending_with("t.max_cost(1)", [CUT_OFF])).outcome == "errored"
 
