@@ -54,12 +54,13 @@ class Diff:
             raise SandboxError(self._changes.problem)
         return self._changes
 
-    def _inside(self, path: StrPath, caller: str) -> str:
+    def _inside(self, path: StrPath, caller: str, *, or_folder: bool = False) -> str:
         """The path as the diff spells it."""
         relative = posixpath.relpath(posixpath.join(self._workdir, path), self._workdir)
         if relative.partition("/")[0] in (".", ".."):
             arguments.refuse(caller, f"a path inside the workdir, {self._workdir}", str(path))
-        if self._changes.ignore.match(relative):
+        ignore = self._changes.ignore
+        if ignore.match(relative) or (or_folder and ignore.covers(relative)):
             raise AuthoringError(
                 f"{caller}: the diff leaves out {relative}. "
                 "To have it seen, give define_eval a diff_ignore= without it."

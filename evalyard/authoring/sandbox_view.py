@@ -125,7 +125,7 @@ class SandboxView:
         """
         wanted = []
         for pattern in arguments.texts(patterns, "protect", "globs"):
-            inside = self.diff._inside(pattern, "protect")
+            inside = self.diff._inside(pattern, "protect", or_folder=True)
             wanted.append(f"/{inside}" if posixpath.isabs(pattern) else pattern)
         self._guard.protections.append(protection := Protection(globs(*wanted)))
         return self._recorder.defer("protect", partial(untouched, self._guard, protection))

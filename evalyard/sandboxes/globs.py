@@ -1,5 +1,6 @@
 """Sets of paths, written as the lines of a `.gitignore`."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ DEFAULT_IGNORE = (
     *("node_modules/", "__pycache__/", ".venv/", "venv/", "site-packages/", ".tox/", ".nox/"),
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".cache/", ".npm/"),
 )
+_BRACES = re.compile(r"(?<!\\)\{.*,.*\}")
 
 
 class Globs:
@@ -16,6 +18,8 @@ class Globs:
         from pathspec import GitIgnoreSpec
 
         self.patterns = patterns
+        for pattern in filter(_BRACES.search, patterns):  # It would match nothing.
+            raise AuthoringError(f"A glob has no {{a,b}}: write one for each choice in {pattern}.")
         try:
             self._spec = GitIgnoreSpec.from_lines(p.removeprefix("./") for p in patterns)
         except ValueError as error:

@@ -55,7 +55,7 @@ class _Alignment(difflib.SequenceMatcher[bytes]):
     """difflib's own search takes minutes on a large file with many small changes."""
 
     def __init__(self, before: list[bytes], after: list[bytes]) -> None:
-        super().__init__()
+        super().__init__(a=(), b=())
         numbers: dict[bytes, int] = {}
         self._sides = [[numbers.setdefault(it, len(numbers)) for it in s] for s in (before, after)]
 

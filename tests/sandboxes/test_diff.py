@@ -108,6 +108,8 @@ async def test_an_authors_slips_are_named_and_never_pass(sandbox):
             (t.sandbox.file_deleted, "../x", "inside the workdir"),
             (t.sandbox.not_in_diff, "", "empty string"),
             (t.sandbox.protect, ["tests"], "globs"),
+            (t.sandbox.protect, "*.{py,js}", "one for each choice"),
+            (t.sandbox.protect, "node_modules/", "diff_ignore"),
             (t.sandbox.protect, "/tests", "inside the workdir"),
         ]:
             with pytest.raises(AuthoringError, match=complaint):
