@@ -16,6 +16,7 @@ from evalyard.runtime import inputs
 from evalyard.runtime.digest import digest
 from evalyard.runtime.root import project_relative, project_root
 from evalyard.runtime.secrets import read_secret
+from evalyard.scoring.arguments import key_variable
 
 McpServers = Mapping[str, Mapping[str, Any]]
 
@@ -119,8 +120,7 @@ def url_or_variable(base_url: str | None, variable: str) -> str | None:
 
 def require_keys(factory: str, variables: Iterable[str]) -> None:
     for variable in variables:
-        if not re.fullmatch(r"[A-Za-z_]\w*", variable):  # Not shown, since it may be the key.
-            raise UsageError(f"{factory}: api_key_env is the name of a variable, not its value.")
+        key_variable(variable)
         if read_secret(variable) is None:
             raise UsageError(
                 f"{factory} needs an API key in {variable}, which is not set. "

@@ -4,6 +4,7 @@ It runs in the sandbox, under bub's own Python. `bub run` takes its prompt only 
 has no JSON output, and leaves unfinished calls and subagents' tokens out of its tape.
 """
 
+import gc
 import json
 import os
 import sys
@@ -66,7 +67,10 @@ def start() -> Any:
 def main(session_id: str) -> None:
     prompt = sys.stdin.buffer.read().decode()
     with redirect_stdout(sys.stderr):
+        gc.disable()  # Collecting while the providers' SDKs are imported only costs time.
         app = start()
+        gc.freeze()
+        gc.enable()
         try:
             code = app(["run", "--session-id", session_id, "--", prompt], standalone_mode=False)
         except Exception as error:
