@@ -19,6 +19,11 @@ _LONGEST_PATH = 255
 _READS_VARIABLE = ("environ", "environ.get", "getenv")
 
 
+def note_read(noted: dict[str, str], path: str) -> None:
+    """Hashes a file as an attempt reads it, since it may be edited before the attempt ends."""
+    (noted[path],) = digests_of_files([path]).values()
+
+
 class Footprint:
     """Serves the attempts of one eval file under one experiment."""
 
@@ -38,10 +43,15 @@ class Footprint:
         self._first = first_digests
         self._reusable = reusable
 
-    def digests(self, read: set[str]) -> dict[str, str]:
+    def digests(self, noted: dict[str, str]) -> dict[str, str]:
         """Of the files that the attempt read, and of those that it may have had from memory."""
-        read = read.copy()  # A thread that outlived its attempt may still be reading.
+        noted = noted.copy()  # A thread that outlived its attempt may still be reading.
+        read = set(noted)
         found = digests_of_files(read)
+        for path in read - inputs.written:
+            if found[name := project_relative(path)] != noted[path]:
+                # A folder that has changed, or a file that is gone, may be the attempt's doing.
+                found[name] = noted[path] if os.path.isfile(path) else DOUBTFUL + noted[path]
         for name, digest in found.items():
             self._first.setdefault(name, digest)
         kept = self._kept(read) - read

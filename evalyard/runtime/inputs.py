@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
@@ -24,24 +24,28 @@ read_by: dict[str, dict[int, set[str]]] = {}
 written: set[str] = set()
 """The project files that tracked code has written."""
 
-_seen: ContextVar[tuple[set[str], bool] | None] = ContextVar("inputs", default=None)
+OnRead = Callable[[str], None] | None
+_seen: ContextVar[tuple[set[str], bool, OnRead] | None] = ContextVar("inputs", default=None)
 
 
 def register(path: str | Path) -> None:
     """Notes a file or folder as an input of the import or attempt in progress."""
     if (tracked := _seen.get()) is None:
         return
-    seen, note_readers = tracked
+    seen, note_readers, on_read = tracked
     seen.add(path := os.path.abspath(path))
     if note_readers and (reader := _reader()):
         read_by.setdefault(reader[0], {}).setdefault(reader[1], set()).add(path)
+    if on_read:
+        with tracking():  # What it reads itself is no input.
+            on_read(path)
 
 
 @contextmanager
-def tracking(*, note_readers: bool = False) -> Iterator[set[str]]:
+def tracking(*, note_readers: bool = False, on_read: OnRead = None) -> Iterator[set[str]]:
     """Collects the absolute paths registered inside the block, its tasks and its threads."""
     seen: set[str] = set()
-    token = _seen.set((seen, note_readers))
+    token = _seen.set((seen, note_readers, on_read))
     try:
         yield seen
     finally:

@@ -11,6 +11,7 @@ from evalyard.adapters.context import AgentContext
 from evalyard.authoring.trial import Trial
 from evalyard.model.attempt import AttemptResult, Phase
 from evalyard.model.frozen import read_only
+from evalyard.project.footprint import note_read
 from evalyard.runtime import inputs
 from evalyard.runtime.threads import call
 from evalyard.scoring.outcome import decide
@@ -59,7 +60,8 @@ class Attempt:
     async def perform(self) -> AttemptResult:
         """Raises nothing, whatever the user's code does."""
         started_at = datetime.now(UTC)
-        with inputs.tracking(note_readers=True) as files:
+        read: dict[str, str] = {}
+        with inputs.tracking(note_readers=True, on_read=partial(note_read, read)):
             await self._work_within_limits()
         self._enter("score")
         evidence = await self._collect()
@@ -73,7 +75,7 @@ class Attempt:
             started_at=started_at,
             duration_s=time.monotonic() - self._started,
             phases=self._phases,
-            inputs=self.job.eval.footprint.digests(files),
+            inputs=self.job.eval.footprint.digests(read),
             log=tuple(self._lines),
             diagnostics=tuple(self._diagnostics),
         )

@@ -59,6 +59,8 @@ FILES = {
     **{f"evals/{name}_eval.py": source for name, (source, _) in WAYS.items()},
     **{file: "" for _, file in WAYS.values() if file},
     "evals/untouched_eval.py": an_eval(in_test="open('calls.log', 'a').write('x')"),
+    "evals/edited_eval.py": an_eval(in_test="open(f'{row}.md'); os.system(f'echo >{row}.md')"),
+    **dict.fromkeys(["0.md", "1.md"], "Edited while the attempt that read it runs."),
     "experiments/e.py": EXPERIMENT,
     "evalyard_config.py": "import site_setup, evalyard\nconfig = evalyard.define_config()",
     "site_setup.py": "",
@@ -87,13 +89,13 @@ def rows_of(names):
 def test_no_way_of_loading_leaves_a_stale_pass(project):
     project.write(FILES).cli("list")  # Leaves bytecode, so that the run reads no source.
     project.cli("run")
-    assert would_run(project.write({".env": FILES[".env"] + "-and-another"})) == set()
+    assert would_run(project.write({".env": FILES[".env"] + "-and-another"})) == rows_of(["edited"])
 
     project.write({file: "# changed" for _, file in WAYS.values() if file})
     with closing(sqlite3.connect(project.root / "facts.db")) as database:
         database.execute("create table facts (text)")
     project.env["TONE"] = "curt"
-    assert would_run(project) == rows_of(WAYS)
+    assert would_run(project) == rows_of([*WAYS, "edited"])
 
     for name, text in {"prompt.txt": "Ramble.", ".env": "STYLE=x", "site_setup.py": "#"}.items():
         assert would_run(project.write({name: text}), "e", "untouched") == rows_of(["untouched"])
