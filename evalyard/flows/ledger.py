@@ -58,8 +58,9 @@ class Ledger:
 
     def note(self, result: AttemptResult) -> None:
         """Takes account of a result that is stored."""
-        self.open.pop((result.eval_id, result.attempt), None)
-        self.spent += result.spent_usd or 0
+        key = result.eval_id, result.attempt
+        self.open.pop(key, None)
+        self.spent += (result.spent_usd or 0) - self.experiment.replaced_usd.get(key, 0)
         self._unjudged |= result.stop_reason == "halted"
         if result.outcome == "passed" and self.experiment.settings.early_exit:
             self._passed.add(result.eval_id)
@@ -91,7 +92,8 @@ class Ledger:
         for each, number in rest:
             self.writer.append(self.unmade(each, number, stop_reason=stop and stop.reason))
         status, message = stop or ("completed", None)
-        ending = {"status": status, "stop_message": message, "ended_at": datetime.now(UTC)}
+        ended_at = self.record.ended_at or datetime.now(UTC)
+        ending = {"status": status, "stop_message": message, "ended_at": ended_at}
         self.record = self.record.model_copy(update=ending)
         self.writer.finish(self.record)
         with Results(self.store) as results:
@@ -104,9 +106,10 @@ class Ledger:
             "timeout_override": self.plan.request.timeout,
         }
         if earlier := self.agenda.earlier:
-            findings = None if self.agenda.has_work else earlier.findings
-            again = {"status": "running", "stop_message": None, "ended_at": None}
-            return earlier.model_copy(update={**now, **again, "findings": findings})
+            now |= {"status": "running", "stop_message": None}
+            if self.agenda.has_work:
+                now |= {"ended_at": None, "findings": None}
+            return earlier.model_copy(update=now)
         return RunRecord(
             run_id=self.plan.run_id,
             experiment=experiment.id,

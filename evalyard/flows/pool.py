@@ -125,8 +125,10 @@ class Pool:
             self._changed.set()
             self._slots.changed.set()
 
-    def may_retry(self, job: Job, failure: Failure) -> bool:
+    def grant_retry(self, job: Job, failure: Failure, cost: float) -> bool:
         if job.stop_reason or self.budget.stop or self._streak.is_hopeless(failure.message):
+            return False
+        if not self.budget.pay_for_retry(cost, others=len(self._running) - 1):
             return False
         kind, now = gist(failure.message), time.monotonic()
         if now > self._announced.get(kind, 0):

@@ -1,5 +1,6 @@
 """Takes up a run that stopped, under its own id and with its own settings."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from evalyard.flows.agenda import Agenda
@@ -9,6 +10,7 @@ from evalyard.project.digests import changed_input
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import make_plan
 from evalyard.results.reader import Results
+from evalyard.results.store import Store
 
 _MUST_STAY = ("runs", "early_exit", "strict")
 _MAY_CHANGE = ("max_concurrency", "budget", "confirm")
@@ -39,6 +41,24 @@ def resume(project: Project, request: Request, reference: str) -> tuple[Plan, li
     return replace(plans[0], run_id=run_id, experiments=experiments, sources=sources), agendas
 
 
+def refuse_if_taken(store: Store, earlier: Sequence[RunRecord]) -> None:
+    """Another process may be at any of the run's experiments, or have been since they were read."""
+    run_id = earlier[0].run_id
+    with Results(store) as results:
+        now = results.runs(run_id=run_id)
+    if any(record.status == "running" for record in now):
+        raise UsageError(
+            f"Run {run_id} is still going. "
+            "Wait for it to end, or interrupt it, before you resume it."
+        )
+    if list(map(_progress, now)) != list(map(_progress, earlier)):
+        raise UsageError(f"Another process has just worked on run {run_id}. Resume it again.")
+
+
+def _progress(record: RunRecord) -> object:
+    return record.status, record.ended_at, record.flow_run_id
+
+
 def _request_of(record: RunRecord, request: Request) -> Request:
     stored = record.settings.model_dump(include={*_MUST_STAY, *_MAY_CHANGE})
     if record.timeout_override is not None:
@@ -54,6 +74,7 @@ def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Ag
     for missing in set(record.eval_ids) - set(evals):
         raise UsageError(_refusal(record, f"the eval {missing} is gone"))
     done, passed, spent, used = set(), set(), 0.0, 0
+    replaced = {}
     for row in results.rows(_ATTEMPTS, [record.experiment]):
         id = row["eval_id"]
         spent, used = spent + row.get("spent_usd", 0), max(used, row["attempt"] + 1)
@@ -62,6 +83,8 @@ def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Ag
             if changed or row["fingerprint"] != evals[id].fingerprint:
                 raise UsageError(_refusal(record, f"{id} has changed since it ran"))
             done.add((id, row["attempt"]))
+        elif row.get("spent_usd"):
+            replaced[id, row["attempt"]] = row["spent_usd"]
         if row.get("outcome") == "passed" and record.settings.early_exit:
             passed.add(id)
     wanted = [
@@ -71,6 +94,7 @@ def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Ag
         if (each.id, number) not in done and each.id not in passed
     ]
     reasons = dict.fromkeys(evals, "it is finished") | {e.id: "it is unfinished" for e, _ in wanted}
+    experiment = replace(experiment, replaced_usd=replaced)
     return Agenda(
         experiment, wanted, reasons=reasons, earlier=record, spent=spent, numbers_used=used
     )

@@ -46,14 +46,21 @@ async def hold_session(
             console.notice(f"Destroyed the sandboxes that dead runs had left: {destroyed}.")
         await _check(bench, [agenda for agenda in agendas if agenda.wanted])
         await in_thread(store.recover)
+        if earlier := [agenda.earlier for agenda in agendas if agenda.earlier]:
+            from evalyard.flows.resume import refuse_if_taken
+
+            refuse_if_taken(store, earlier)
         session = Session(plan, bench, Interrupts(bench))
         stack.enter_context(session.interrupts.handling())
         dispatcher = Dispatcher([console, *plan.project.config.reporters], console.notice)
         reporters = await stack.enter_async_context(dispatcher)
         reporters.run_start(plan, own_reporters)
-        if any(agenda.earlier for agenda in agendas):
+        if earlier:
             console.expect(sum(len(agenda.wanted) for agenda in agendas))
         ledgers = [Ledger(plan, agenda, store, reporters) for agenda in agendas]
+        for ledger in ledgers:
+            if not ledger.agenda.has_work:  # Now, or a kill would leave it `killed` too.
+                await ledger.finish()
         if conduct:
             await conduct(session, [ledger for ledger in ledgers if ledger.agenda.has_work])
         summaries = [ledger.summary or await ledger.finish() for ledger in ledgers]

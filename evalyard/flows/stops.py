@@ -31,10 +31,11 @@ class Budget:
         self._unpriced: str | None = None
 
     def record(self, result: AttemptResult) -> None:
-        self.spent += result.spent_usd or 0
+        """Its earlier tries have been counted already."""
+        self.spent += result.last_try_usd or 0
         if self._cap is None or not result.turns or result.outcome is None:
             return
-        self._dearest = max(self._dearest, result.spent_usd or 0)
+        self._dearest = max(self._dearest, result.last_try_usd or 0)
         if result.cost_usd is not None and not result.cost_partial:
             self._priced += 1
         elif result.outcome != "errored":
@@ -46,12 +47,21 @@ class Budget:
     def allows(self, running: int) -> bool:
         if self._cap is None or running == 0:
             return True
-        expected = self.spent + running * self._dearest
-        return running < _OPENING * self._priced and expected < self._cap - _ROUNDING
+        return running < _OPENING * self._priced and self._outlasts(running * self._dearest)
+
+    def pay_for_retry(self, cost: float, *, others: int) -> bool:
+        """Counts a failed try, unless it and the other running attempts leave nothing for more."""
+        if cost and not self._outlasts(cost + others * self._dearest):
+            return False
+        self.spent += cost
+        return True
+
+    def _outlasts(self, more: float) -> bool:
+        return self._cap is None or self.spent + more < self._cap - _ROUNDING
 
     @property
     def stop(self) -> Stop | None:
-        if self._cap is not None and self.spent >= self._cap - _ROUNDING:
+        if not self._outlasts(0):
             return Stop("budget", "The budget is spent. Raise it with --resume --budget.")
         if self._unpriced:
             return Stop(

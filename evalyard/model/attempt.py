@@ -100,7 +100,10 @@ class AttemptResult(Stored):
         return len(self.tries)
 
     @property
+    def last_try_usd(self) -> float | None:
+        return sum_known((self.cost_usd, self.judge_cost_usd, self.user_cost_usd))
+
+    @property
     def spent_usd(self) -> float | None:
         """Everything that this attempt is known to have cost, judges and retries included."""
-        retried = (retry.cost_usd for retry in self.tries)
-        return sum_known((self.cost_usd, self.judge_cost_usd, self.user_cost_usd, *retried))
+        return sum_known((self.last_try_usd, *(retry.cost_usd for retry in self.tries)))

@@ -84,6 +84,8 @@ class ExperimentPlan:
     settings: RunSettings
     evals: tuple[PlannedEval, ...]
     filtered: bool = False
+    replaced_usd: dict[tuple[str, int], float] = field(default_factory=dict)
+    """What the rows that a resumed run replaces had cost, by eval id and attempt."""
 
     @property
     def attempts(self) -> int:

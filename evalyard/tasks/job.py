@@ -42,12 +42,14 @@ class Job:
     def result(self, **fields: Any) -> AttemptResult:
         """A result with this job's identity and these fields."""
         case = self.eval.case
+        cost = self.experiment.replaced_usd.get((case.id, self.key.attempt))
+        replaced = [Retry(reason="`--resume` made it again.", cost_usd=cost)] if cost else []
         return AttemptResult(
             **self.key._asdict(),
             purpose=self.purpose,
             agent=self.agent.name,
             model=self.experiment.settings.model,
-            tries=tuple(self.tries),
+            tries=(*replaced, *self.tries),
             task_run_id=self.task_run_id,
             fingerprint=self.eval.fingerprint,
             eval_hash=case.eval_hash,

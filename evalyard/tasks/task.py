@@ -8,12 +8,12 @@ from prefect._internal.result_records import ResultRecord, ResultRecordMetadata
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Completed, Failed
 
-from evalyard.model.attempt import AttemptResult
+from evalyard.model.attempt import AttemptResult, Retry
 from evalyard.reporters.failure import reason
 from evalyard.tasks.engine import Engine, new_task_run
 from evalyard.tasks.failures import RETRY_WAITS, Failure
 from evalyard.tasks.job import Job
-from evalyard.tasks.tries import note_retry, try_once, until_stopped
+from evalyard.tasks.tries import try_once, until_stopped
 from evalyard.tasks.workbench import Workbench
 
 _LONGEST_RETRY_AFTER = 600
@@ -24,7 +24,8 @@ _NO_RESULT = ResultRecord(metadata=ResultRecordMetadata(), result=None)
 class Keeper(Protocol):
     """The flow's side of an attempt."""
 
-    def may_retry(self, job: Job, failure: Failure) -> bool: ...
+    def grant_retry(self, job: Job, failure: Failure, cost: float) -> bool:
+        """Whether to try again. If so, what the failed try cost is counted at once."""
 
     async def keep(self, job: Job, result: AttemptResult) -> None:
         """Stores the final result. Prefect hears of it only afterwards."""
@@ -57,9 +58,9 @@ class _Run:
 )
 async def attempt(run: _Run) -> State[Any]:
     result, failure = await try_once(run.job, run.bench)
-    if failure and run.keeper.may_retry(run.job, failure):
+    if failure and run.keeper.grant_retry(run.job, failure, result.last_try_usd or 0):
         run.retry_after = min(failure.retry_after or 0, _LONGEST_RETRY_AFTER)
-        note_retry(run.job, result)
+        run.job.tries.append(Retry(reason=result.error or "", cost_usd=result.last_try_usd))
         return Failed(name="TryFailed", message=reason(result))
     await run.keeper.keep(run.job, result)
     if result.outcome is None:

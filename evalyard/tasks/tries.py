@@ -3,9 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from evalyard.model.attempt import AttemptResult, Retry
+from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
-from evalyard.model.usage import sum_known
 from evalyard.results.sealing import seal
 from evalyard.tasks.attempt import Attempt
 from evalyard.tasks.failures import Failure
@@ -32,11 +31,6 @@ async def try_once(job: Job, bench: Workbench) -> tuple[AttemptResult, Failure |
         result = await classify(result, bench.judges, job.eval.judge)
     retry = failure and len(job.tries) < failure.retries and not (trial and trial.gate_failed)
     return seal(result), failure if retry else None
-
-
-def note_retry(job: Job, result: AttemptResult) -> None:
-    cost = sum_known((result.cost_usd, result.judge_cost_usd, result.user_cost_usd))
-    job.tries.append(Retry(reason=result.error or "", cost_usd=cost))
 
 
 async def until_stopped(job: Job, waiting: "asyncio.Future[object]") -> None:

@@ -54,8 +54,30 @@ def test_a_budget_is_overshot_by_one_attempt_at_most(project, processes):
     assert last_run(project)["status"] == "budget"
     assert set(outcomes(project).values()) == {"passed", "budget"}
     if processes == 1:
+        left = list(outcomes(project).values()).count("budget")
+        assert f"{left} attempts to make" in project.cli("run", "--failed", "--dry").stdout
         project.cli("run", "--resume", "--budget", 100)
         assert list(outcomes(project).values()) == ["passed"] * 60
+
+
+def test_a_budget_counts_each_try_as_it_ends_and_the_rows_that_resume_replaces(project):
+    experiment = PAID.format(usage="Usage(cost_usd=0.1)").replace("budget=1.0", "budget=0.5")
+    evals = """
+        from evalyard import AgentError, define_eval
+
+        @define_eval(rows=range(8))
+        async def test(t, number):
+            await t.send("paid for")
+            if number:
+                raise AgentError("overloaded", retryable=True)
+            assert t.reply
+    """
+    project.write({"experiments/e.py": experiment, "evals/paid_eval.py": evals})
+    for flags, cap in [((), 0.5), (("--resume", "--budget", 0.7, "--processes", 2), 0.7)]:
+        project.cli("run", *flags, code=1)
+        (row,) = project.rows("attempts", "sum(spent_usd) as spent")
+        assert cap - 0.001 < row["spent"] < cap + 0.101
+    assert "--resume" in str(project.rows("attempts", "tries"))
 
 
 def test_a_budget_with_unknown_cost_halts(project):

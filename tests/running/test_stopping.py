@@ -63,6 +63,21 @@ def test_an_interrupt_saves_the_run_and_resume_runs_the_rest(
         assert [row["outcome"] for row in project.rows("attempts")] == ["passed"] * 12
 
 
+def test_resuming_a_live_run_leaves_its_finished_experiment_alone(project, service):
+    go_on = threading.Event()
+    service.behave = lambda text, headers: time.sleep(0 * (len(service.calls) < 2 or go_on.wait()))
+    http_project(project, service.url, 1)
+    project.write({"experiments/f.py": "from experiments.e import experiment"})
+    with project.start("run", "--max-concurrency", 1) as process:
+        try:
+            wait_for(lambda: len(service.calls) == 2)
+            assert "is still going" in project.cli("run", "--resume", code=2).stderr
+        finally:
+            go_on.set()
+        output = process.communicate()
+    assert process.returncode == 0 and "killed" not in output[0], output
+
+
 def test_a_run_that_stopped_while_confirming_goes_on_with_that(project, service):
     http_project(project, service.url, 2).cli("run", "--runs", 10)
     failing = """

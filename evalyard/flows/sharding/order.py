@@ -25,7 +25,7 @@ class ShardOrder(Given):
     store: str
     request: Request
     attempts: str
-    """Each one's eval, by position, and number: JSON, compressed."""
+    """Each one's eval, by position, its number and its `replaced_usd`: JSON, compressed."""
     fingerprint: str
     concurrency: int
     budget: float | None
@@ -37,14 +37,15 @@ class ShardOrder(Given):
     ) -> Self:
         settings = experiment.settings.model_dump(include={"runs", "early_exit", "strict"})
         unfiltered = {"selector": experiment.id, "filters": (), "tags": ()}
-        pairs = json.dumps([(each.case.position, number) for each, number in wanted])
+        costs = experiment.replaced_usd
+        listed = json.dumps([(e.case.position, n, costs.get((e.id, n), 0)) for e, n in wanted])
         return cls.model_validate(
             {
                 "run_id": plan.run_id,
                 "project": str(plan.project.root),
                 "store": plan.project.store,
                 "request": plan.request.model_copy(update=settings | unfiltered),
-                "attempts": base64.b64encode(zlib.compress(pairs.encode())).decode(),
+                "attempts": base64.b64encode(zlib.compress(listed.encode())).decode(),
                 "fingerprint": _fingerprint(wanted),
                 **share,
             }
@@ -54,15 +55,18 @@ class ShardOrder(Given):
         """Loads the project here, and makes sure that it is the one that the run began with."""
         project = load_project(Path(self.project) if self.project else None)
         plan = make_plan(replace(project, store=self.store), self.request)
-        evals = {each.case.position: each for each in plan.experiments[0].evals}
-        pairs = json.loads(zlib.decompress(base64.b64decode(self.attempts)))
-        wanted = [(evals[position], number) for position, number in pairs if position in evals]
+        experiment = plan.experiments[0]
+        evals = {each.case.position: each for each in experiment.evals}
+        listed = json.loads(zlib.decompress(base64.b64decode(self.attempts)))
+        wanted = [(evals[position], number) for position, number, _ in listed if position in evals]
         if _fingerprint(wanted) != self.fingerprint:
             raise UsageError(
                 f"{project.root} gave other evals than the run began with. Every "
                 "process needs the same files, and evals and rows that are the same on each import."
             )
-        return replace(plan, run_id=self.run_id), wanted
+        costs = {(evals[position].id, number): cost for position, number, cost in listed if cost}
+        experiment = replace(experiment, replaced_usd=costs)
+        return replace(plan, run_id=self.run_id, experiments=(experiment,)), wanted
 
 
 def _fingerprint(wanted: Iterable[Wanted]) -> str:

@@ -85,8 +85,8 @@ class Supervisor:
             await self._after_death(str(death), order, part if death.began else [])
         else:
             # A shard's budget is only a share. What others leave of theirs is dealt again.
-            if stop and stop.reason != "budget":
-                self._ledger.stop = self._ledger.stop or stop
+            if stop and (stop == INTERRUPTED or not (self._ledger.stop or stop.reason == "budget")):
+                self._ledger.stop = stop
 
     async def _after_death(self, cause: str, order: ShardOrder, part: list[Wanted]) -> None:
         ledger = self._ledger
