@@ -96,7 +96,9 @@ def command(
 
     request = build(Request, "evalyard run", {name: given[name] for name in Request.model_fields})
     if resume is not None and (len(resume) > 1 or failed or watch or force or selector):
-        raise UsageError("--resume takes one run at most, and no selector, --failed or --watch.")
+        raise UsageError(
+            "--resume takes one run at most, and no selector, --failed, --force or --watch."
+        )
     if watch and failed:
         raise UsageError("--watch reruns what a save affects, so it does not go with --failed.")
     out = reserve_stdout() if as_json else sys.stdout

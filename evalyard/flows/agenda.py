@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
 from evalyard.project.digests import changed_input
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
@@ -46,11 +47,19 @@ def draw_up(plan: Plan, *, force: bool) -> list[Agenda]:
 
 def only_failed(plan: Plan) -> Plan:
     """Keeps the evals whose newest verdict is not a pass. It may keep no experiment."""
+    from evalyard.results.reader import Results
+
+    with Results(plan.project.store) as results:
+        runs = [run for run in results.runs() if not run.rescored_from]
+    if not {run.experiment for run in runs} & {each.id for each in plan.experiments}:
+        raise UsageError(f"--failed found no earlier run in {plan.project.store}. Leave it out.")
     kept = []
     for experiment in plan.experiments:
-        newest = _newest(plan, experiment)
-        ids = {id for id, last in newest.items() if last.verdict != "passed"}
-        kept.append(experiment.only(ids))
+        # An eval that its newest run never got to is `incomplete` there, whatever came before.
+        ran = {id: r.run_id for r in runs if r.experiment == experiment.id for id in r.eval_ids}
+        newest = _newest(plan, experiment).items()
+        passed = {id for id, last in newest if last.verdict == "passed" and last.run_id == ran[id]}
+        kept.append(experiment.only(ran.keys() - passed))
     return replace(plan, experiments=tuple(each for each in kept if each.evals))
 
 
@@ -90,6 +99,8 @@ def _why_run(experiment: ExperimentPlan, each: PlannedEval, last: "Newest | None
         return f"{name} changed"
     if not settings.early_exit and (last.early_exit or last.attempts < settings.runs):
         return f"it has too few attempts for runs={settings.runs}"
+    if last.early_exit and last.attempts > settings.runs:
+        return f"its pass may have taken more attempts than runs={settings.runs}"
     return None
 
 

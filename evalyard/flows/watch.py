@@ -12,9 +12,10 @@ from evalyard.flows.agenda import Agenda, draw_up
 from evalyard.flows.connection import use_server
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
+from evalyard.project.dependencies import Dependencies
 from evalyard.project.digests import changed_input
 from evalyard.project.environment import ENV_FILE
-from evalyard.project.loading import load_project
+from evalyard.project.loading import CONFIG_FILE, load_project
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import make_plan
 from evalyard.runtime.root import is_project_file
@@ -26,13 +27,21 @@ class _Seen:
 
     def __init__(self) -> None:
         self._last: dict[tuple[str, str], tuple[str, dict[str, str]]] = {}
+        self._config = ""
 
     def on_eval_complete(self, result: AttemptResult) -> None:
         key = result.experiment, result.eval_id
         earlier = self._last[key][1] if key in self._last else {}
         self._last[key] = result.fingerprint, earlier | result.inputs
 
-    def affected(self, experiment: ExperimentPlan) -> ExperimentPlan:
+    def affected(self, plan: Plan) -> tuple[ExperimentPlan, ...]:
+        config = Dependencies().digest(str(plan.project.root / CONFIG_FILE))
+        if config != self._config:
+            self._config = config
+            self._last.clear()
+        return tuple(each for each in map(self._affected_in, plan.experiments) if each.evals)
+
+    def _affected_in(self, experiment: ExperimentPlan) -> ExperimentPlan:
         ids = set()
         for each in experiment.evals:
             fingerprint, inputs = self._last.get((experiment.id, each.id), ("", {}))
@@ -60,18 +69,21 @@ def watch_project(
     saves = _saves(project)
     next(saves)
     plan: Plan | None = make_plan(project, request)
+    broken = False
     with use_server(by_run=True):
         while True:
             try:
                 plan = plan or make_plan(load_project(project.root), request)
-                affected = tuple(e for e in map(seen.affected, plan.experiments) if e.evals)
-                if affected:
+                if affected := seen.affected(plan):
                     plan = replace(plan, experiments=affected).with_reporter(seen)
                     if carry_out(plan, draw_up(plan, force=force)) == 130:
                         return 130
                     seen.settle(plan)
+                if affected or broken:
                     print("\nWatching for changes. Ctrl-C ends it.", flush=True)
+                broken = False
             except UsageError as error:
+                broken = True
                 print(f"error: {printable(str(error))}", file=sys.stderr)
             while not (changes := next(saves)):
                 pass

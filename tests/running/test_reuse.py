@@ -54,6 +54,7 @@ EDITS = [
     ({"data/rows.jsonl": '{"id": "a", "text": "x"}\n{"id": "b", "text": "z"}\n'}, "rows/b"),
     ({"evals/fixture/notes.txt": "other"}, "upload"),
 ]
+CONFIG = "import evalyard\nconfig = evalyard.define_config(timeout=90)"
 ALL = ["module", "rows/a", "rows/b", "upload"]
 
 
@@ -67,7 +68,8 @@ def asked(lines):
 
 
 def test_an_edit_reruns_what_depends_on_it_and_nothing_else(project):
-    project.write(FILES).cli("run")
+    assert "no earlier run" in project.write(FILES).cli("run", "--failed", code=2).stderr
+    project.cli("run")
     cached = project.cli("run", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert asked(cached.stdout.splitlines()) == []
     assert "prefect" not in cached.stderr
@@ -84,9 +86,13 @@ def test_an_edit_reruns_what_depends_on_it_and_nothing_else(project):
     assert would_run(project) == would_run(project, "--failed", "--force") == ["module"]
 
 
-def test_an_agent_with_no_revision_is_never_reused(project):
-    experiment = FILES["experiments/e.py"].replace('(revision="1")', "")
-    project.write(FILES | {"experiments/e.py": experiment}).cli("run")
+def test_no_reuse_of_a_pass_that_took_more_attempts_or_has_no_revision(project):
+    late = FILES["experiments/e.py"].replace("input.text", "input.text * ctx.attempt")
+    project.write(FILES | {"experiments/e.py": late})
+    project.cli("run", "e", "rows/a", "--early-exit", "--runs", 2, "--max-concurrency", 1)
+    assert would_run(project, "e", "rows/a", "--early-exit", "--runs", 2) == []
+    assert would_run(project, "e", "rows/a", "--early-exit", "--runs", 1) == ["rows/a"]
+    project.write({"experiments/e.py": late.replace('(revision="1")', "")})
     assert would_run(project) == ALL
     assert "states no revision" in project.cli("run", "--dry").stdout
 
@@ -102,8 +108,12 @@ def test_watch_reruns_what_a_save_affects_and_survives_a_broken_file(project):
                 project.write({".env": f"WORD={word}"})
                 assert asked(lines := read_until(process, "Watching")) == ALL
                 assert f"asked module {word}\n" in lines
+            project.write({"evalyard_config.py": CONFIG})
+            assert asked(read_until(process, "Watching")) == ALL
             project.write({"words.py": "WORD = ("})
             assert "evals/module_eval.py could not be imported" in process.stderr.readline()
+            project.write(EDITS[0][0])
+            assert asked(read_until(process, "Watching")) == []
             project.write({"words.py": "WORD = 'broken'"})
             assert "FAILED module" in "".join(read_until(process, "Watching"))
         finally:
