@@ -19,6 +19,8 @@ from evalyard.results.statistics import Score, rate_interval
 from evalyard.results.tallies import Tally
 
 Shape = Callable[[random.Random, float], float]
+Runs = int | tuple[int, int]
+"""Attempts per eval on both sides, or on each."""
 
 SHAPES: dict[str, Shape] = {
     "all alike": lambda chance, rate: rate,
@@ -48,26 +50,27 @@ def coverage(shape: Shape, evals: int, runs: int, rate: float, trials: int, seed
 
 
 def compared(
-    chance: random.Random, before: list[float], after: list[float], runs: int
+    chance: random.Random, before: list[float], after: list[float], runs: Runs
 ) -> Comparison:
     """Compares two simulated runs, given each eval's true rate on both sides."""
-    run = RunRecord(
-        run_id="simulated",
-        experiment="simulated",
-        started_at=datetime.now(UTC),
-        settings=RunSettings(agent="simulated", runs=runs),
-        eval_ids=tuple(map(str, range(len(before)))),
-    )
 
-    def tallies(rates: list[float]) -> dict[str, Tally]:
-        counts = (passes(chance, rate, runs) for rate in rates)
-        return {name: Tally(n, runs - n) for name, n in zip(run.eval_ids, counts, strict=True)}
+    def side(rates: list[float], runs: int) -> tuple[RunRecord, dict[str, Tally]]:
+        counts = {str(i): passes(chance, rate, runs) for i, rate in enumerate(rates)}
+        run = RunRecord(
+            run_id="simulated",
+            experiment="simulated",
+            started_at=datetime.now(UTC),
+            settings=RunSettings(agent="simulated", runs=runs),
+            eval_ids=tuple(counts),
+        )
+        return run, {name: Tally(n, runs - n) for name, n in counts.items()}
 
-    return compare_tallies(run, tallies(before), run, tallies(after))
+    runs_a, runs_b = (runs, runs) if isinstance(runs, int) else runs
+    return compare_tallies(*side(before, runs_a), *side(after, runs_b))
 
 
 def false_alarms(
-    shape: Shape, evals: int, runs: int, rate: float, trials: int, seed: int = 0
+    shape: Shape, evals: int, runs: Runs, rate: float, trials: int, seed: int = 0
 ) -> float:
     """How often `compare` exits 1 on two runs of an unchanged agent."""
     chance = random.Random(seed)
@@ -98,7 +101,8 @@ def main() -> None:
         covered = [coverage(shape, evals, runs, rate, *how) for shape, runs, rate in grid]
         grid = product((0, 0.1, 0.3, 0.6), (1, 4))
         changes = [difference_coverage(share, evals, runs, *how) for share, runs in grid]
-        grid = product((SHAPES["all alike"], SHAPES["spread"]), (1, 4, 10), (0.5, 0.9))
+        sides = (1, 4, 10, (1, 10), (10, 1), (2, 3))
+        grid = product((SHAPES["all alike"], SHAPES["spread"]), sides, (0.03, 0.5, 0.9, 0.97))
         alarms = [false_alarms(shape, evals, runs, rate, *how) for shape, runs, rate in grid]
         print(
             f"{evals} evals: the rate's interval covers {min(covered):.1%} at worst, "

@@ -56,7 +56,7 @@ class Comparison(Stored):
     improved: tuple[str, ...] = ()
     flaky: tuple[str, ...] = ()
     changes: tuple[EvalChange, ...] = ()
-    """The evals of those five lists, gravest first."""
+    """The `confirmed` evals, as regressed, and then those of the five lists, gravest first."""
     confirmed: tuple[str, ...] = ()
     """What `--confirm` established in B, a run of A's experiment. It changes no verdict here."""
 

@@ -11,7 +11,7 @@ from evalyard.model.comparison import ChangeKind, Comparison, EvalChange, Obstac
 from evalyard.model.run import RunRecord
 from evalyard.results.reader import Results
 from evalyard.results.references import pair_runs
-from evalyard.results.significance import Pair, drop_p, established_drops, paired_p
+from evalyard.results.significance import Pair, dealt_p, drop_p, established_drops, paired_p
 from evalyard.results.statistics import Score, difference_interval
 from evalyard.results.tallies import Tallies, Tally, tally
 from evalyard.results.wording import comparison_sentences
@@ -52,6 +52,14 @@ def compare_tallies(
         figures["verdict"] = "inconclusive"
     changes = _changes(pairs, alpha / 2)
     listed: dict[str, Any] = {kind: [c.eval_id for c in found] for kind, found in changes.items()}
+    confirmed = b.findings.regressed if b.findings and a.experiment == b.experiment else ()
+    gravest = {
+        name: EvalChange(eval_id=name, kind="regressed", a=pairs[name][0], b=pairs[name][1])
+        for name in confirmed
+        if name in pairs
+    }
+    others = (one for kind in changes.values() for one in kind if one.eval_id not in gravest)
+    changed = (*gravest.values(), *others)
     one, other = _side(a, before, pairs, 0), _side(b, after, pairs, 1)
     comparison = Comparison(
         a=one,
@@ -61,8 +69,8 @@ def compare_tallies(
         paired=len(pairs),
         cost_change_usd=_minus(other.cost_usd, one.cost_usd),
         duration_change_s=_minus(other.duration_s, one.duration_s),
-        changes=tuple(change for kind in changes.values() for change in kind),
-        confirmed=b.findings.regressed if b.findings and a.experiment == b.experiment else (),
+        changes=changed,
+        confirmed=confirmed,
         **rest,
         **listed,
         **figures,
@@ -131,6 +139,8 @@ def _figures(pairs: Counter[Pair], alpha: float) -> dict[str, Any]:
         differences[Fraction(*y) - Fraction(*x)] += n
     difference = float(sum(value * n for value, n in differences.items()) / pairs.total())
     p_value = paired_p(differences)
+    if any(x.attempts != y.attempts for x, y in pairs):
+        p_value = max(p_value, dealt_p(pairs))
     step = 1 / max(score.attempts for pair in pairs for score in pair)
     smallest = _smallest_detectable(differences, step, alpha)
     verdict = "no clear change"

@@ -45,6 +45,27 @@ def paired_p(differences: Mapping[Fraction, int]) -> float:
     return min(1.0, 2 * _sum_at_most(terms, -abs(total)))
 
 
+def dealt_p(pairs: Mapping[Pair, int]) -> float:
+    """The two-sided test that deals each eval's attempts to the two sides again.
+
+    Flipping signs assumes that a difference is as likely as its opposite, which is untrue when
+    the sides have different numbers of attempts: one attempt mostly beats the mean of ten.
+    """
+    scale = lcm(*(score.attempts for pair in pairs for score in pair))
+
+    def change(x: Score, y: Score, passes_after: int) -> int:
+        passes_before = x.passes + y.passes - passes_after
+        return passes_after * scale // y.attempts - passes_before * scale // x.attempts
+
+    total = sum(change(x, y, y.passes) * n for (x, y), n in pairs.items())
+    sign = -1 if total > 0 else 1
+    terms: list[Distribution] = []
+    for (x, y), n in pairs.items():
+        if x.plus(y).mixed:
+            terms += [{sign * change(x, y, k): p for k, p in _passes_after(x, y).items()}] * n
+    return min(1.0, 2 * _sum_at_most(terms, sign * total))
+
+
 def established_drops(pairs: Mapping[str, Pair], alpha: float) -> set[str]:
     """The evals that dropped, with a chance of at most `alpha` that any of them did not.
 

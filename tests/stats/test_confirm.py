@@ -80,6 +80,9 @@ def test_a_regression_stays_one_until_it_passes_again(nights, monkeypatch):
     monkeypatch.setattr(confirm, "NIGHTS", 4)
     history(nights, a="PPP")
     nights.add({"a": "F"}, reruns={"a": "F"})
+    nights.add({"a": "F"}, reruns={})
+    (change,) = nights.latest().change.changes
+    assert (change.kind, change.a, change.b) == ("regressed", (0, 1), (0, 1))
     for confirmed in (True, True, False, False, False, False, False, True):
         nights.add({"a": "F"}, reruns={} if confirmed else None)
         assert nights.summary().regressed == (("a",) if confirmed else ())

@@ -101,6 +101,16 @@ def test_compare_rarely_fails_an_unchanged_agent(evals, runs):
     assert calibration.false_alarms(calibration.SHAPES["spread"], evals, runs, 0.6, 600) <= 0.05
 
 
+@pytest.mark.parametrize(("runs", "rate"), [((1, 10), 0.97), ((10, 1), 0.03), ((3, 10), 0.97)])
+def test_nor_when_the_two_runs_differ_in_their_attempts(runs, rate):
+    assert calibration.false_alarms(calibration.SHAPES["all alike"], 30, runs, rate, 200) <= 0.05
+
+
+def test_a_real_drop_shows_although_the_runs_differ_in_their_attempts():
+    found = calibration.compared(random.Random(0), [0.95] * 50, [0.6] * 50, (10, 1))
+    assert found.verdict == "worse"
+
+
 def test_confirm_names_broken_evals_cheaply_and_rarely_cries_wolf():
     figures = confirm.measure(confirm.Scenario(broken=4), nights=250)
     assert figures["named"] >= 0.95
