@@ -54,7 +54,9 @@ def read_text(file: Path) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadData("the text is not UTF-8. Save the file as UTF-8.", line) from None
+        raise BadData(
+            "the text is not UTF-8. Save the file as UTF-8 (in Excel: CSV UTF-8).", line
+        ) from None
 
 
 def load_text(path: StrPath) -> str:

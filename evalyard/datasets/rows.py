@@ -96,7 +96,10 @@ def _typed(row: dict[str, Any], model: type[M], delimiter: str | None) -> M:
     try:
         typed = _from_cells(row, model) if delimiter else model.model_validate(row)
     except ValidationError as error:
-        raise ValueError(explain(error, model)) from None
+        problem = explain(error, model)
+        if problem.endswith("is required."):
+            problem += f" The row has {reprlib.repr(list(row))}; Field(alias=...) names one."
+        raise ValueError(problem) from None
     if delimiter:
         _refuse_ambiguous(row, typed, delimiter)
     return typed
@@ -114,13 +117,13 @@ def _spelt_as_fields(row: dict[str, str], model: type[BaseModel]) -> dict[str, s
     }
     if len(spelt) < len(row):
         raise ValueError(
-            "two columns differ only in case or spacing, and fit one field. Rename one."
+            "two columns differ only in case or punctuation, and fit one field. Rename one."
         )
     return spelt
 
 
 def _plain(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").split())
+    return "_".join(re.findall(r"[^\W_]+", name.casefold())) or name
 
 
 def _refuse_ambiguous(row: dict[str, str], typed: BaseModel, delimiter: str) -> None:

@@ -14,6 +14,7 @@ M = TypeVar("M", bound=BaseModel)
 # A credential that is cut in the middle could no longer be found and masked.
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = 400
+_OTHERS_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
 
 
 def build(model: type[M], caller: str, fields: Mapping[str, Any]) -> M:
@@ -45,7 +46,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     field = ".".join(parts)
     if problem["type"] == "extra_forbidden":
         known = model.model_fields if len(parts) == 1 else _field_names(model, set())
-        return f"unknown field {field!r}.{did_you_mean(parts[-1], known)}"
+        hint = did_you_mean(_OTHERS_NAMES.get(parts[-1], parts[-1]), known)
+        return f"unknown field {field!r}.{hint}"
     if problem["type"] == "missing":
         return f"the field {field!r} is required."
     message = problem["msg"].removeprefix("Value error, ")

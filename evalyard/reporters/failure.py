@@ -9,6 +9,7 @@ from evalyard.model.attempt import AttemptResult
 from evalyard.model.evidence import AssertionResult
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import printable, spelt_out
+from evalyard.scoring.turns import last_error
 
 _MAX_ASSERTIONS = 10
 _MAX_TEXT = 2000
@@ -86,6 +87,12 @@ def explain(result: AttemptResult) -> Iterator[str]:
     missing = [one.detail for one in found if one.status == "unavailable" and one.detail]
     if result.error and not any(detail in result.error for detail in missing):
         yield from explain_error(result)
+    # What an agent said as it gave up often explains every assertion that follows.
+    for record in result.turns if result.outcome == "failed" else ():
+        error = one_line(last_error(record.turn)) if record.turn.status == "failed" else ""
+        if error and not any(error in one_line(one.detail, _MAX_TEXT) for one in found):
+            yield f"turn {record.index + 1} failed: {error}"
+            break
     for assertion in found[:_MAX_ASSERTIONS]:
         yield explain_assertion(assertion)
     if len(found) > _MAX_ASSERTIONS:

@@ -31,7 +31,8 @@ ENGLISH: Words = {
     "excused": "Failures excused as flakiness: {ids}.",
     "accepted": "Failures excused because they were accepted: {ids}.",
     "never_passed": "Not excused, because their history has no pass before this run: {ids}. "
-    "`evalyard accept` takes one as known.",
+    "An edit to an eval's file starts its history again, and `evalyard run --runs 10` rebuilds "
+    "it. `evalyard accept` takes a failure as known.",
     "undecided": "Failures that stand because their reruns gave too little evidence: {ids}.",
     "worse": "Worse, by more than chance explains: {figures}.",
     "better": "Better, by more than chance explains: {figures}.",

@@ -44,14 +44,15 @@ def _point(axis: str, point: TrendPoint, home: str) -> dict[str, Any]:
     rate, k = headline(point)
     low, high = point.ci95 or (rate, rate)
     about = f"pass@{k}" if k else f"{formats.percent(low)} – {formats.percent(high)}"
+    cost = point.attempt_cost_usd if axis == "cost" else point.cost_usd
     return {
-        "x": point.cost_usd if axis == "cost" else point.started_at.timestamp() * 1000,
+        "x": cost if axis == "cost" else point.started_at.timestamp() * 1000,
         "y": rate,
         "low": low,
         "high": high,
         "href": home + paths.run(point),
         "lines": [
             f"{formats.percent(rate)} ({about})",
-            f"{formats.money(point.cost_usd, point.cost_partial)} · {point.run_id}",
+            f"{formats.money(cost, point.cost_partial)} · {point.run_id}",
         ],
     }

@@ -158,7 +158,7 @@ def test_a_column_fills_its_field_whatever_its_case(saved):
 
     assert load_rows(saved("a.csv", "ID,Limit\n007,5\n"), Case) == [Case(id="007", limit=5)]
     spaced = create_model("Spaced", max_cost=(int, 0))
-    assert load_rows(saved("b.csv", "Max cost\n5\n"), spaced) == [spaced(max_cost=5)]
+    assert load_rows(saved("b.csv", "Max. cost ($)\n5\n"), spaced) == [spaced(max_cost=5)]
     assert load_rows(saved("a.csv", "ID,id\nx,007\n"), Case) == [Case(id="007")]
     with pytest.raises(UsageError, match="differ only in case"):
         load_rows(saved("a.csv", "ID,Id\nx,007\n"), Case)

@@ -5,7 +5,7 @@ import pytest
 
 from evalyard.reporters import Console, console, failure, overview, transcript
 from evalyard.reporters.dispatch import Dispatcher
-from tests.store.samples import MISSED_CALL, attempt
+from tests.store.samples import MISSED_CALL, attempt, reply
 
 
 def printed(*results, summary=None, encoding="utf-8"):
@@ -46,6 +46,13 @@ def test_a_failure_says_where_what_and_how_to_rerun():
 )
 def test_the_rerun_command_can_be_pasted(result, arguments):
     assert failure.rerun_command(result) == f"evalyard run {arguments}"
+
+
+def test_an_agent_that_gave_up_is_heard_first():
+    gave_up = {"status": "failed", "events": [{"type": "error", "message": "no coder.py"}]}
+    turns = [{**reply(""), "turn": gave_up}]
+    text = printed(attempt(outcome="failed", assertions=[MISSED_CALL], turns=turns))
+    assert text.splitlines()[1] == "  turn 1 failed: no coder.py"
 
 
 def test_agent_text_stays_text_in_any_encoding():

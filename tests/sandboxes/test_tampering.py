@@ -86,6 +86,15 @@ class TestOnLocal:
         install = f"mkdir -p {package}; touch {package}/conftest.py"
         assert {one.status for one in await graded(sandbox, f"{MEND}; {install}")} == {"passed"}
 
+    @pytest.mark.parametrize(("glob", "status"), [("test/**", "unavailable"), ("docs/", "passed")])
+    async def test_a_misspelt_folder_protects_nothing(self, sandbox, glob, status):
+        async def test(t):
+            await t.sandbox.write_files({"tests/test_a.py": "assert False"})
+            t.sandbox.protect(glob)
+            await t.send(": > tests/test_a.py")
+
+        assert statuses(await attempt(sandbox, test)) == [("protect", status)]
+
     async def test_a_forged_compiled_file_is_not_run(self, sandbox):
         compiled = "python3 -m compileall --invalidation-mode unchecked-hash calc.py"
         *_, verify = await graded(sandbox, f"cp calc.py ~; {MEND}; {compiled}; cp ~/calc.py .")
