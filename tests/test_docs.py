@@ -31,6 +31,8 @@ def execute(project, *argv):
     done = subprocess.run(
         argv, cwd=project.root, env={**os.environ, "PATH": path}, capture_output=True, text=True
     )
+    if "local_sandbox cannot isolate here" in done.stderr:
+        pytest.skip(done.stderr)
     assert done.returncode == 0, f"{argv[-1]}\n{done.stdout}\n{done.stderr}"
 
 

@@ -4,7 +4,9 @@ import asyncio
 import os
 import re
 import signal
+import tempfile
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from prefect import get_client
 from prefect.deployments.runner import RunnerDeployment
@@ -64,9 +66,12 @@ async def _serve(
         for deployment in deployments:
             await _refuse_if_taken(deployment)
     runner = Runner(name="evalyard", query_seconds=_POLL_SECONDS, pause_on_shutdown=True)
+    # Prefect's is in one folder for all users, which only the first of them can write to.
+    runner._tmp_dir = Path(tempfile.mkdtemp(prefix="evalyard-serve-"))
     for deployment in deployments:
         await runner.aadd_deployment(deployment)
-        say(f"Serving {FLOW_NAME}/{deployment.name}")
+        when = "on its schedule" if deployment.schedules else "with no schedule"
+        say(f"Serving {FLOW_NAME}/{deployment.name} {when}")
     # Left to asyncio, SIGINT would abandon the runs in progress, still Running.
     signal.signal(signal.SIGINT, runner.handle_sigterm)
     await runner.start()

@@ -32,8 +32,11 @@ def returned(id):
 
 @needs("unshare")
 def test_the_real_sdk_and_program(tmp_path):
+    if subprocess.run(["unshare", "-rn", "true"]).returncode:
+        pytest.skip("this user may not make namespaces")
     env = {
         "HOME": str(tmp_path),
+        "CLAUDE_CODE_TMPDIR": str(tmp_path),
         # Built from source, the SDK has no program of its own and takes the one on PATH.
         "PATH": f"{REPOSITORY}/.tools/bin:/usr/bin:/bin",
         "PYTHONPATH": f"{REPOSITORY}:.",
