@@ -114,8 +114,9 @@ def _key(definition: Eval, row: Any) -> str:
         column = str(definition.key)
         columns = row if isinstance(row, Mapping) else dir(row)
         if column not in columns:
-            hint = did_you_mean(column, map(str, columns))
-            raise UsageError(f"there is no column {column!r} for key=.{hint}")
+            hint = did_you_mean(column.lower(), map(str, columns))
+            kind = "column" if isinstance(row, Mapping) else f"field of {type(row).__name__}"
+            raise UsageError(f"there is no {kind} called {column!r} for key=.{hint}")
         value = row[column] if isinstance(row, Mapping) else getattr(row, column)
     key = "" if value is None else str(value).strip()
     if not key or not key.replace("\xa0", " ").replace("\u3000", " ").isprintable():

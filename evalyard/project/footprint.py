@@ -21,7 +21,8 @@ _READS_VARIABLE = ("environ", "environ.get", "getenv")
 
 def note_read(noted: dict[str, str], path: str) -> None:
     """Hashes a file as an attempt reads it, since it may be edited before the attempt ends."""
-    (noted[path],) = digests_of_files([path]).values()
+    if path not in noted:
+        (noted[path],) = digests_of_files([path]).values()
 
 
 class Footprint:

@@ -32,7 +32,7 @@ def select_experiments(ids: Collection[str], selector: str | None) -> list[str]:
         return [selector]
     if members := [id for id in ids if id.startswith(f"{selector.rstrip('/')}/")]:
         return members
-    hint = did_you_mean(selector, ids) or (
-        f" The experiments are {', '.join(ids)}; filters for evals come after one of them."
+    hint = did_you_mean(selector, ids) or f" The experiments are {', '.join(ids)}."
+    raise UsageError(
+        f"There is no experiment or group {selector!r}.{hint} Evals are named after it."
     )
-    raise UsageError(f"There is no experiment or group {selector!r}.{hint}")

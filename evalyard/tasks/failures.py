@@ -3,6 +3,7 @@
 import os
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ RETRY_WAITS = (1.0, 2.0, 4.0, 8.0, 16.0)
 _EARLY_SECONDS = 5
 _EARLY_RETRIES = 2
 _HIDDEN = (OWN_FOLDER, f"{os.sep}asyncio{os.sep}")
+_HTTPX_ADVICE = "\nFor more information"
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ def describe(error: BaseException) -> str:
         text = "".join(traceback.format_exception_only(error)).strip()
         if url := _requested_url(error):
             text += "" if url in text else f" ({url})"
+        if body := _response_body(error):
+            text = f"{text.partition(_HTTPX_ADVICE)[0]}\nIt answered: {clip(body, 500)}"
     places = [
         f"{project_relative(frame.f_code.co_filename)}:{line}"
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -100,6 +104,14 @@ def describe(error: BaseException) -> str:
     ]
     text = clip(text, 4000)
     return f"{places[-1]}: {text}" if places and places[-1] not in text else text
+
+
+def _response_body(error: BaseException) -> str:
+    """Where a service says what it did not like, which httpx leaves out of its message."""
+    if type(error).__name__ == "HTTPStatusError":
+        with suppress(KeyError, RuntimeError):  # A stream that was not read has none.
+            return " ".join(vars(error)["response"].text[:100_000].split())
+    return ""
 
 
 def _requested_url(error: BaseException) -> str | None:

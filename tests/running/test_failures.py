@@ -3,7 +3,10 @@
 from email.message import Message
 from urllib.error import HTTPError, URLError
 
-from evalyard.tasks.failures import diagnose
+import httpx
+import pytest
+
+from evalyard.tasks.failures import describe, diagnose
 
 
 def test_urllibs_errors_are_retried_as_those_of_httpx_are():
@@ -18,3 +21,10 @@ def test_urllibs_errors_are_retried_as_those_of_httpx_are():
     for error, expected in errors.items():
         failure = diagnose(error, "test", in_adapter=True, elapsed=10)
         assert (failure.kind, failure.retries, failure.retry_after) == expected
+
+
+def test_a_refusal_gives_the_services_reason():
+    request = httpx.Request("POST", "http://localhost/chat")
+    with pytest.raises(httpx.HTTPStatusError) as caught:
+        httpx.Response(422, text="`message`\nis required", request=request).raise_for_status()
+    assert describe(caught.value).splitlines()[1:] == ["It answered: `message` is required"]
