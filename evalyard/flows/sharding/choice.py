@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _MOST_BY_ITSELF = 8
 _BUSY = 0.8
 _WINDOW = 0.2
+# One slow window, as when the first attempts import what they need, foretells nothing.
+_IN_A_ROW = 3
 _START_SECONDS = 1.5
 # The parent and the server need cores too, and a "core" is often half of a real one.
 _EFFICIENCY = 0.6
@@ -70,7 +72,8 @@ def process_context() -> "ForkServerContext":
 
 async def cpu_bound(pool: "Pool", shards: int) -> None:
     """Has the pool hand over its queue once this process is what holds the run back."""
-    while True:
+    worthwhile = 0
+    while worthwhile < _IN_A_ROW:
         began, finished = time.monotonic(), pool.finished
         loop_began, cpu_began = busy_clock(), time.process_time()
         await asyncio.sleep(_WINDOW)
@@ -81,10 +84,10 @@ async def cpu_bound(pool: "Pool", shards: int) -> None:
         left = took / (pool.finished - finished) * len(pool.queue)
         # A plain `def` agent keeps threads busy and leaves the loop idle.
         busy = max(busy_clock() - loop_began, time.process_time() - cpu_began)
-        if busy > _BUSY * took and left * (1 - 1 / (_EFFICIENCY * shards)) > _START_SECONDS:
-            await in_thread(_wait_for_the_fork_server)
-            pool.hand_over()
-            return
+        saved = left * (1 - 1 / (_EFFICIENCY * shards))
+        worthwhile = worthwhile + 1 if busy > _BUSY * took and saved > _START_SECONDS else 0
+    await in_thread(_wait_for_the_fork_server)
+    pool.hand_over()
 
 
 def _wait_for_the_fork_server() -> None:
