@@ -22,6 +22,8 @@ _MOST_WAITING = 100
 _SAFE_AFTER = 2.0
 _FAST_BYTES_A_SECOND = 150_000
 _LOOK_EVERY = 0.25
+# Slow attempts that began together end in bursts, and the lull between two is no time to start.
+_LULL = 1.0
 _TRICKLE_EVERY = 5.0
 _PATIENCE = 1.0
 
@@ -76,7 +78,7 @@ class _File:
         self._offset = self._settling = int(known or 0)
         self._settling_since = time.monotonic()
         self._looked = self._taken = time.monotonic()
-        self._size, self._yields = 0, False
+        self._size, self._yields_until = 0, 0.0
 
     def take(self) -> list[bytes]:
         with self.path.open("rb") as file:
@@ -93,8 +95,9 @@ class _File:
             size = self.path.stat().st_size
             fast = size - self._size > _FAST_BYTES_A_SECOND * (now - self._looked)
             self._looked, self._size = now, size
-            self._yields = fast and _idle_cores(second=int(now)) < 2
-        return self._yields and now - self._taken < _TRICKLE_EVERY
+            if fast and _idle_cores(second=int(now)) < 2:
+                self._yields_until = now + _LULL
+        return now < self._yields_until and now - self._taken < _TRICKLE_EVERY
 
     def settle(self, *, spent: bool) -> None:
         """Moves the bookmark past what is safely recorded, and removes a file that wholly is."""
