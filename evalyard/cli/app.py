@@ -71,6 +71,12 @@ def _run() -> int:
         return 130
     except BrokenPipeError:
         return 141
+    except (ImportError, AttributeError) as error:
+        from evalyard.project.importing import name_clash
+
+        if clash := name_clash(error):
+            return _complain(clash, 2)
+        raise
 
 
 def _complain(error: Exception, code: int) -> int:

@@ -89,6 +89,19 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
+def name_clash(error: ImportError | AttributeError) -> UsageError | None:
+    """The cause, if Evalyard or a library imported a project's file in place of its own module."""
+    name = error.name if isinstance(error, ImportError) else getattr(error.obj, "__name__", None)
+    top = str(name).partition(".")[0]
+    loader = getattr(sys.modules.get(top), "__loader__", None)
+    if not isinstance(loader, _Loader):
+        return None
+    return UsageError(
+        f"{project_relative(loader.path)} is imported in place of the module `{top}`, "
+        "which Evalyard needs. Give yours another name."
+    )
+
+
 def _problem(path: Path, error: BaseException) -> str:
     places = [
         f"{project_relative(frame.filename)}:{frame.lineno}"

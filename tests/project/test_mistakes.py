@@ -50,6 +50,8 @@ MISTAKES = {
     "selector": ({}, ["baselin"], ["'baselin'", "baseline"]),
     "tag": ({}, ["--tag", "smok"], ["smoke"]),
     "flag": ({}, ["--runs", "0"], ["runs"]),
+    "hides Python's": ({"queue.py": ""}, [], ["queue.py", "another name"]),
+    "hides a library": ({"yaml/__init__.py": ""}, [], ["yaml/__init__.py", "another name"]),
     "nothing to resume": ({}, ["--resume"], ["no run"]),
 }
 
