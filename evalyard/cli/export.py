@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from evalyard.cli.options import JsonOption, ProjectOption
+from evalyard.cli.options import JsonOption, ProjectOption, RunArgument
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
@@ -18,6 +18,7 @@ from evalyard.project.loading import load_project
 from evalyard.project.selection import select
 from evalyard.results.export import trajectories
 from evalyard.results.reader import Results
+from evalyard.results.references import locate, runs_of
 from evalyard.results.wording import counted
 
 Format = Literal["atif", "jsonl"]
@@ -26,7 +27,7 @@ _EVALS_AT_ONCE = 2000
 
 
 def command(
-    run: Annotated[str, Parameter(help="A run id or its prefix, latest or previous.")] = "latest",
+    run: RunArgument = "latest",
     *evals: Annotated[str, Parameter(help="Eval ids or prefixes. Default: all.")],
     format: Annotated[
         Format, Parameter(help="atif: a trajectory per session. jsonl: each attempt, whole.")
@@ -39,7 +40,7 @@ def command(
 ) -> int:
     """Write a run's transcripts as ATIF or JSON Lines."""
     results = Results(load_project(project).store)
-    documents = _documents(results, results.resolve(run), evals, format)
+    documents = _documents(results, runs_of(results, *locate(results, run)), evals, format)
     if out is not None:
         paths = _write(documents, out, format)
         print(json.dumps(paths) if as_json else f"Wrote {counted(len(paths), 'file')}: {out}")
@@ -51,9 +52,8 @@ def command(
 
 
 def _documents(
-    results: Results, run_id: str, filters: tuple[str, ...], format: Format
+    results: Results, runs: list[RunRecord], filters: tuple[str, ...], format: Format
 ) -> Documents:
-    runs = results.runs(run_id=run_id)
     wanted = set(select(list(dict.fromkeys(id for run in runs for id in run.eval_ids)), filters))
     attempts = ((one, run) for run in runs for one in _attempts(results, run, wanted))
     if format == "jsonl":

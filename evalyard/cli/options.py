@@ -11,6 +11,9 @@ ProjectOption = Annotated[
     Path | None,
     Parameter(name="--project", help="The project's root. Default: the nearest one upward."),
 ]
+RunArgument = Annotated[
+    str, Parameter(help="A run id or its start, latest, previous, or an experiment's id.")
+]
 JsonOption = Annotated[bool, Parameter(name="--json", help="Print only JSON on standard output.")]
 
 

@@ -6,17 +6,18 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from evalyard.cli.options import JsonOption, ProjectOption
+from evalyard.cli.options import JsonOption, ProjectOption, RunArgument
 from evalyard.model.summary import ExperimentSummary
 from evalyard.reporters.overview import fit
 from evalyard.results.reader import open_results
+from evalyard.results.references import locate
 from evalyard.results.summary import summarise
 from evalyard.results.wording import name_some
 from evalyard.runtime.terminal import printable
 
 
 def command(
-    run: Annotated[str, Parameter(help="A run id or its prefix, latest or previous.")] = "latest",
+    run: RunArgument = "latest",
     /,
     *,
     experiment: Annotated[str | None, Parameter(help="Only this experiment of the run.")] = None,
@@ -25,7 +26,7 @@ def command(
 ) -> int:
     """Print a run's pass rates, intervals and costs."""
     with open_results(project) as results:
-        summary = summarise(results, results.resolve(run), experiment)
+        summary = summarise(results, *locate(results, run, experiment))
     if as_json:
         print(summary.model_dump_json(ensure_ascii=True))
     else:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from evalyard.cli.options import JsonOption, ProjectOption, reserve_stdout
+from evalyard.cli.options import JsonOption, ProjectOption, RunArgument, reserve_stdout
 from evalyard.flows.rescoring import rescore_run
 from evalyard.model.checking import build
 from evalyard.project.loading import load_project
@@ -14,7 +14,7 @@ from evalyard.reporters.console import Console
 
 
 def command(
-    run: Annotated[str, Parameter(help="A run id or its start, latest or previous.")] = "latest",
+    run: RunArgument = "latest",
     /,
     *evals: Annotated[str, Parameter(help="Eval ids or prefixes.")],
     experiment: Annotated[str | None, Parameter(help="Only this experiment of the run.")] = None,

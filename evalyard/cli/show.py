@@ -10,10 +10,14 @@ from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.project.selection import select
 from evalyard.reporters import overview, transcript
 from evalyard.results.reader import Results, open_results
-from evalyard.results.references import runs_of
+from evalyard.results.references import locate, runs_of
 from evalyard.results.summary import summarise
 
 MAX_EVALS = 200
+_NEWEST_RUNS = """
+    select eval_id, coalesce(max(run_id) filter (experiment = ?), max(run_id))
+    from attempts group by eval_id
+"""
 
 
 def command(
@@ -40,8 +44,7 @@ def command(
         Only the eval's attempt with this number.
     """
     with open_results(project) as results:
-        run_id, named, eval = _locate(results, run, eval)
-        experiment = experiment or named
+        run_id, experiment, eval = _locate(results, run or "latest", experiment, eval)
         if eval is not None:
             found = _attempts(results, run_id, experiment, eval, attempt)
             print(_as_json(found) if json else "\n\n\n".join(map(transcript.render, found)))
@@ -53,38 +56,29 @@ def command(
 
 
 def _locate(
-    results: Results, run: str | None, eval: str | None
+    results: Results, run: str, experiment: str | None, eval: str | None
 ) -> tuple[str, str | None, str | None]:
     """The run, experiment and eval that are meant.
 
-    A first argument that is no run is an experiment or, if it stands alone, an eval. It then
-    means the newest run that has it.
+    A first argument that stands alone may be an eval, and then means the newest run that has it.
     """
     try:
-        return results.resolve(run or "latest"), None, eval
+        return *locate(results, run, experiment), eval
     except UsageError:
-        if run is None or run in ("latest", "previous"):
+        if eval is not None or run in ("latest", "previous"):
             raise
-        experiments = _newest(results, "experiment", "runs")
-        evals = _newest(results, "eval_id", "attempts") if eval is None else {}
+        evals = dict(results.execute(_NEWEST_RUNS, [experiment]).fetchall())
         if run in evals:
-            return evals[run], None, run
-        if run in experiments:
-            return experiments[run], run, eval
+            return evals[run], experiment, run
         if begun := [run_id for id, run_id in evals.items() if id.startswith(run)]:
-            return max(begun), None, run
+            return max(begun), experiment, run
         ending = sorted(id for id in evals if id.endswith(f"/{run}"))
-        hint = did_you_mean(run, [*experiments, *evals][:5000])
+        hint = did_you_mean(run, list(evals)[:5000])
         if ending:
             hint = f" Did you mean {ending[0]!r}?"
         if hint:
             raise UsageError(f"There is no run, experiment or eval {run!r}.{hint}") from None
         raise
-
-
-def _newest(results: Results, column: str, table: str) -> dict[str, str]:
-    rows = results.rows(f"select {column} as id, max(run_id) as run_id from {table} group by all")
-    return {row["id"]: row["run_id"] for row in rows}
 
 
 def _show_run(results: Results, run_id: str, experiment: str | None, json: bool) -> None:

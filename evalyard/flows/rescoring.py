@@ -20,7 +20,7 @@ from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import filter_cases, make_plan
 from evalyard.reporters.console import Console
 from evalyard.results.reader import Results
-from evalyard.results.references import runs_of
+from evalyard.results.references import locate, runs_of
 from evalyard.results.wording import name_some
 from evalyard.runtime.loop import run_loop
 from evalyard.scoring.display import plural
@@ -34,7 +34,7 @@ _PLANNED = "select eval_id, attempt from attempts where experiment = ? and purpo
 def rescore_run(project: Project, reference: str, request: Request, console: Console) -> RunSummary:
     """A run that was itself rescored stands for the one whose agent really ran."""
     with Results(project.store) as results:
-        named = runs_of(results, results.resolve(reference), request.selector)
+        named = runs_of(results, *locate(results, reference, request.selector))
         origin = named[0].rescored_from or named[0].run_id
         records = [runs_of(results, origin, run.experiment)[0] for run in named]
         plan = _plan(project, records)

@@ -62,6 +62,12 @@ def test_json_lines_hold_each_attempt_whole(project, stored):
     assert [AttemptResult.model_validate_json(line) for line in lines] == stored
 
 
+def test_an_experiments_id_stands_for_its_latest_run(project, stored):
+    later = run("r2", experiment="other")
+    Store(str(project.root / ".evalyard")).begin(later, {}).finish(ended(later))
+    assert project.cli("export", "baseline").stdout == project.cli("export", "r1").stdout != ""
+
+
 def test_filters_and_json(project, stored):
     printed = project.cli("export", "latest", "orders", "--format", "atif", "--json").stdout
     assert [one["session_id"] for one in json.loads(printed)] == ["r1/baseline/orders/late/0/0"]

@@ -36,6 +36,7 @@ def test_show(stored, command):
     assert r"\x1b[2J抱歉" in command("show", "latest", "orders/lo").stdout
     assert "in run r001" in command("show", "old").stdout
     assert command("show", "baseline").stdout == run
+    assert command("report", "baseline").stdout == command("report", "r002").stdout
     assert command("show", "baseline", "orders/late").stdout == text
     (found,) = json.loads(command("show", "previous", "orders/late", "--json").stdout)
     assert (found["run_id"], found["outcome"]) == ("r001", "passed")
@@ -83,6 +84,8 @@ MISTAKES = {
     ("show", "--attempt", "0"): "--attempt needs an eval",
     ("show", "orders/late", "--attempt", "1"): "Attempts count from 0",
     ("show", "orders/late", "--attempt", "first"): "first",
+    ("report", "baselin"): "Did you mean 'baseline'?",
+    ("show", "orders/late", "--experiment", "other"): "It has baseline",
     ("show", "--experiment", "other"): "It has baseline",
     ("show", "\x1b[2J'"): r"\x1b[2J",
     ("report", ""): "2 runs start with",
