@@ -1,4 +1,4 @@
-"""A real S3 server on loopback. A conftest gets the fixtures by importing `s3` and `s3_server`."""
+"""A real S3 server on loopback. A process may have only one, since fsspec keeps its client."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Evalyard as a user has it: installed from its wheel. Import `wheel` to get the fixture."""
+"""Evalyard as a user has it: installed from its wheel."""
 
 import subprocess
 import sys

@@ -4,9 +4,7 @@ import subprocess
 import pytest
 
 from tests.deployments.harness import AGENT, Site
-from tests.s3 import s3, s3_server  # noqa: F401
 from tests.support import EVALYARD
-from tests.wheel import wheel  # noqa: F401
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +14,7 @@ def own_server():
 
 
 @pytest.fixture
-def site(tmp_path, wheel, own_server):  # noqa: F811
+def site(tmp_path, wheel, own_server):
     """A project with an agent, on Evalyard's own server."""
     site = Site(tmp_path / "project", wheel, own_server).write({"agent.py": AGENT})
     with site.stack:

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from tests.support import REPOSITORY, needs
-from tests.wheel import wheel  # noqa: F401
 
 
 def first_run(folder, bin, project):
@@ -27,13 +26,13 @@ def first_run(folder, bin, project):
     return [row["outcome"] for row in project.rows("attempts")]
 
 
-def test_from_a_wheel(wheel, project, tmp_path):  # noqa: F811
+def test_from_a_wheel(wheel, project, tmp_path):
     assert first_run(tmp_path, wheel, project) == ["passed", "passed"]
 
 
 @needs("git")
 @pytest.mark.skipif(not (REPOSITORY / ".git").exists(), reason="this is not a git checkout")
-def test_from_a_git_url(wheel, project, tmp_path):  # noqa: F811
+def test_from_a_git_url(wheel, project, tmp_path):
     venv = shutil.copytree(wheel.parent, tmp_path / "venv", symlinks=True)
     pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--quiet"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]

@@ -2,7 +2,6 @@ import pytest
 
 from evalyard.results.store import Store
 from evalyard.runtime import secrets
-from tests.s3 import s3, s3_server  # noqa: F401
 
 
 @pytest.fixture
