@@ -57,9 +57,13 @@ class Modal(Hosted):
 
     async def _find(self, labels: Mapping[str, str]) -> Found:
         from modal import Sandbox
+        from modal.exception import NotFoundError
 
-        listed = Sandbox.list.aio(app_id=(await _app()).app_id, tags=dict(labels))
-        return {sandbox.object_id: await sandbox.get_tags.aio() async for sandbox in listed}
+        found = {}
+        async for sandbox in Sandbox.list.aio(app_id=(await _app()).app_id, tags=dict(labels)):
+            with suppress(NotFoundError):  # It has ended since it was listed.
+                found[sandbox.object_id] = await sandbox.get_tags.aio()
+        return found
 
     async def _destroy(self, id: str) -> None:
         from modal import Sandbox

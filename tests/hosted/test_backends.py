@@ -55,6 +55,21 @@ async def test_a_kept_machine_is_listed_until_it_is_destroyed(provider, supply):
     assert not provider.cloud.running
 
 
+async def test_a_machine_that_ends_while_modal_lists_them_is_left_out(
+    providers, supply, monkeypatch
+):
+    """Modal gives each machine's labels in a call of its own."""
+    modal = providers["modal"]
+    backend = modal.make()
+    async with supply(backend) as source:
+        ended, live = await source.take(), await source.take()
+        listed = modal.cloud.find({})
+        await backend.destroy(ended.sandbox_id)
+        with monkeypatch.context() as patch:
+            patch.setattr(modal.cloud, "find", lambda labels: listed)
+            assert [one.id for one in await leftovers.survey(backend)] == [live.sandbox_id]
+
+
 async def test_preparation_is_saved_once_and_holds_no_credential(provider, supply):
     prepare = [f'echo "made[$API_KEY]" > /etc/prepared # {uuid4()}']
     backend = provider.make(prepare=prepare, env={"API_KEY": "private"}, network=False)
