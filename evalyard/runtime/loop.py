@@ -1,12 +1,15 @@
 """The event loop that attempts run on."""
 
 import asyncio
+import os
 import resource
 import selectors
 import signal
+import threading
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -35,7 +38,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     ignores its cancellation.
     """
     _allow_open_files()
-    loop = asyncio.SelectorEventLoop(_Selector())
+    loop = _loop_of(os.getpid(), threading.current_thread())
     task = loop.create_task(main)
     while not task.done():
         # The task that raised it keeps the exception, for whoever awaits that task.
@@ -47,6 +50,12 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 raise
     return task.result()
+
+
+@cache
+def _loop_of(pid: int, thread: threading.Thread) -> asyncio.AbstractEventLoop:
+    """One for all rounds of `--watch`: a library's global client is bound to its first loop."""
+    return asyncio.SelectorEventLoop(_Selector())
 
 
 def _allow_open_files() -> None:

@@ -106,6 +106,12 @@ async def test_tokens_that_the_endpoint_did_not_report_are_unknown(serve):
     assert from_pydantic_ai(await pydantic_ai.Agent("openai:gpt-5.4-mini").run("Hi")).usage is None
 
 
+@pytest.fixture(autouse=True)
+def fresh_client(monkeypatch):
+    """OpenAI Agents keeps one client, whose connections belong to an earlier test's loop."""
+    monkeypatch.setattr("agents.models.openai_provider._http_client", None)
+
+
 async def run_agents(agent, start):
     return await agents.Runner.run(agent, start, run_config=agents.RunConfig(tracing_disabled=True))
 
