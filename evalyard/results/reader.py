@@ -115,9 +115,13 @@ class Results:
         rows = source.rows(f"from runs where {where} order by run_id, experiment", parameters)
         return [RunRecord.model_validate(row) for row in rows]
 
+    def run_ids(self) -> list[str]:
+        """Oldest first. It opens no file."""
+        return self._snapshot.run_ids()
+
     def resolve(self, ref: str) -> str:
         """The id of the run meant by `latest`, `previous`, an id or the start of one."""
-        ids = self._snapshot.run_ids()
+        ids = self.run_ids()
         if not ids:
             raise UsageError(f"There are no runs in {self.store.location}. Try `evalyard run`.")
         if ref == "latest":
@@ -184,7 +188,7 @@ class Results:
                 and not filtered and reused = 0 and rescored_from is null
             group by run_id having count(*) = len($1) order by run_id desc limit 1
         """
-        earlier = [run_id for run_id in self._snapshot.run_ids() if run_id < before]
+        earlier = [run_id for run_id in self.run_ids() if run_id < before]
         for candidates in filter(None, (earlier[-_RECENT:], earlier[:-_RECENT])):
             for row in self.only(*candidates).rows(query, [experiments]):
                 return str(row["run_id"])

@@ -20,7 +20,7 @@ def pair_runs(
     results: Results, a: str, b: str, experiment: str | None
 ) -> list[tuple[RunRecord, RunRecord]]:
     """What `compare A B` compares: each experiment with itself, or one a side with each other."""
-    before, after = (runs_of(results, *locate(results, ref, experiment)) for ref in (a, b))
+    before, after = _side(results, a, experiment), _side(results, b, experiment)
     if len(before) == len(after) == 1:
         return [(before[0], after[0])]
     if pairs := [(x, y) for x in before for y in after if x.experiment == y.experiment]:
@@ -31,17 +31,23 @@ def pair_runs(
     )
 
 
+def _side(results: Results, ref: str, experiment: str | None) -> list[RunRecord]:
+    """`experiment` chooses only for a side that does not name its own."""
+    run_id, named = locate(results, ref)
+    return runs_of(results, run_id, named or experiment)
+
+
 def locate(results: Results, ref: str, experiment: str | None = None) -> tuple[str, str | None]:
     """A run's id, and the experiment in it if only one is meant.
 
     An experiment's id stands for its part in its latest run, and goes before a run id's prefix.
     """
     latest: dict[str, str] = {}
-    if ref not in ("latest", "previous"):
+    if ref not in ("latest", "previous", *results.run_ids()):
         rows = results.rows("select experiment, max(run_id) as run_id from runs group by all")
         latest = {row["experiment"]: row["run_id"] for row in rows}
     if ref in latest:
-        return latest[ref], ref
+        return latest[ref], experiment or ref
     try:
         return results.resolve(ref), experiment
     except UsageError as error:

@@ -86,6 +86,8 @@ MISTAKES = {
     ("show", "orders/late", "--attempt", "first"): "first",
     ("report", "baselin"): "Did you mean 'baseline'?",
     ("show", "orders/late", "--experiment", "other"): "It has baseline",
+    ("show", "baseline", "--experiment", "other"): "It has baseline",
+    ("report", "baseline", "--experiment", "other"): "It has baseline",
     ("show", "--experiment", "other"): "It has baseline",
     ("show", "\x1b[2J'"): r"\x1b[2J",
     ("report", ""): "2 runs start with",
