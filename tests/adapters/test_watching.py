@@ -1,6 +1,6 @@
 """A library outlives the rounds of `--watch`, and so do the connections of its global client."""
 
-from tests.support import wait_for
+from tests.running.kit import read_until
 
 EXPERIMENT = """
     from agents import Agent, RunConfig, Runner
@@ -24,15 +24,14 @@ EVAL = """
 """
 
 
-def test_a_second_round_can_use_the_connection_of_the_first(project, serve, tmp_path):
+def test_a_second_round_can_use_the_connection_of_the_first(project, serve):
     model = serve(["Hello."] * 3)
     project.write({"experiments/desk.py": EXPERIMENT, "evals/greet_eval.py": EVAL.format("Hi")})
-    log = tmp_path / "log"
-    with log.open("w") as out, project.start("run", "--watch", stdout=out, stderr=out) as process:
+    with project.start("run", "--watch") as process:
         try:
-            wait_for(lambda: "Watching" in log.read_text(), 200)
+            read_until(process, "Watching")
             project.write({"evals/greet_eval.py": EVAL.format("Good day")})
-            wait_for(lambda: log.read_text().count("Watching") == 2, 200)
+            read_until(process, "Watching")
         finally:
             process.kill()
     assert project.rows("attempts", "outcome") == [{"outcome": "passed"}] * 2
