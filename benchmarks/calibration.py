@@ -14,9 +14,9 @@ from itertools import product
 
 from evalyard.model.comparison import Comparison
 from evalyard.model.run import RunRecord, RunSettings
-from evalyard.results.comparison import compare_tallies
-from evalyard.results.statistics import Score, rate_interval
-from evalyard.results.tallies import Tally
+from evalyard.results.analysis.comparison import compare_tallies
+from evalyard.results.analysis.statistics import Score, rate_interval
+from evalyard.results.analysis.tallies import Tally
 
 Shape = Callable[[random.Random, float], float]
 Runs = int | tuple[int, int]

@@ -11,8 +11,8 @@ import random
 from dataclasses import dataclass
 from statistics import fmean, quantiles
 
-from evalyard.results.reruns import Inquiry, Past, Tonight, total
-from evalyard.results.statistics import Score
+from evalyard.results.analysis.reruns import Inquiry, Past, Tonight, total
+from evalyard.results.analysis.statistics import Score
 
 SUITE = (0.98,) * 140 + (0.8,) * 40 + (0.5,) * 20
 

@@ -20,10 +20,10 @@ import duckdb
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
-from evalyard.results import layout
-from evalyard.results.engine import literal
-from evalyard.results.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
-from evalyard.results.store import Store
+from evalyard.results.store import layout
+from evalyard.results.store.engine import literal
+from evalyard.results.store.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
+from evalyard.results.store.writer import Store
 
 EXPERIMENT = "nightly"
 REPEATS = 4

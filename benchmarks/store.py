@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
-from evalyard.results.sealing import seal
-from evalyard.results.store import Store
+from evalyard.results.store.sanitize import seal
+from evalyard.results.store.writer import Store
 from evalyard.runtime.secrets import remember
 
 CREDENTIALS = 10

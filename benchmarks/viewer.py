@@ -24,8 +24,8 @@ from playwright.sync_api import Browser, sync_playwright
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
-from evalyard.results.reader import Results
-from evalyard.results.store import Store
+from evalyard.results.store.reader import Results
+from evalyard.results.store.writer import Store
 from evalyard.viewer import paths
 
 QUIET_BROWSER = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]

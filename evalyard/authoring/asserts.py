@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evalyard.authoring.awaiting import never_awaited
-from evalyard.authoring.places import here
+from evalyard.authoring.locations import here
 from evalyard.authoring.recorder import active
 from evalyard.model.errors import AuthoringError
 from evalyard.scoring import arguments

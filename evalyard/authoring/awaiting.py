@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from evalyard.authoring.places import Place
+from evalyard.authoring.locations import Place
 from evalyard.model.errors import AuthoringError
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from evalyard.authoring.driver import Driver
 from evalyard.authoring.files import FileRef
 from evalyard.authoring.handle import Handle, group
 from evalyard.authoring.judging import Judge
-from evalyard.authoring.places import Place, here
+from evalyard.authoring.locations import Place, here
 from evalyard.authoring.session import Session
 from evalyard.authoring.signals import Stop
 from evalyard.model.errors import AuthoringError

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.runtime.secrets import clip
-from evalyard.sandboxes.changes import Changes
+from evalyard.sandboxes.diff.changes import Changes
 from evalyard.sandboxes.sandbox import StrPath
 from evalyard.scoring import arguments
 from evalyard.scoring.arguments import Needle

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NoReturn, Self
 
-from evalyard.authoring.places import Place
+from evalyard.authoring.locations import Place
 from evalyard.model.errors import AuthoringError
 from evalyard.model.evidence import AssertionResult
 from evalyard.runtime.secrets import clip

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from evalyard.authoring.awaiting import OpenCalls
 from evalyard.authoring.gaps import Gap, Gaps
 from evalyard.authoring.handle import Handle
-from evalyard.authoring.places import Place, here
+from evalyard.authoring.locations import Place, here
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.model.evidence import AssertionResult
 from evalyard.scoring.evidence import unverifiable

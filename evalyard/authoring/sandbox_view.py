@@ -10,15 +10,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 from evalyard.authoring.diff_view import Diff
 from evalyard.authoring.files import FileRef
 from evalyard.authoring.handle import Handle
-from evalyard.authoring.places import Place, here
+from evalyard.authoring.locations import Place, here
 from evalyard.authoring.recorder import Recorder
 from evalyard.authoring.tampering import no_tampering, tests_passed, untouched
 from evalyard.model.errors import AuthoringError
-from evalyard.sandboxes.changes import Changes
 from evalyard.sandboxes.commands import CommandOptions, CommandResult
+from evalyard.sandboxes.diff.changes import Changes
 from evalyard.sandboxes.globs import globs
-from evalyard.sandboxes.guard import Guard, Protection
-from evalyard.sandboxes.hidden_tests import HiddenTests
+from evalyard.sandboxes.grading.guard import Guard, Protection
+from evalyard.sandboxes.grading.hidden_tests import HiddenTests
 from evalyard.sandboxes.sandbox import Sandbox, StrPath
 from evalyard.sandboxes.tools import run_tool
 from evalyard.scoring import arguments

@@ -12,7 +12,7 @@ from evalyard.adapters.context import AgentContext
 from evalyard.authoring.answers import RequestFilter, answering, why_not_one
 from evalyard.authoring.driver import Driver, Sender, User
 from evalyard.authoring.files import attachment
-from evalyard.authoring.places import Place, here
+from evalyard.authoring.locations import Place, here
 from evalyard.authoring.scoped import Scoped
 from evalyard.authoring.signals import Stop
 from evalyard.authoring.turn_view import TurnView

@@ -3,8 +3,8 @@
 from evalyard.model.errors import did_you_mean
 from evalyard.runtime.secrets import clip
 from evalyard.sandboxes.commands import CommandResult
-from evalyard.sandboxes.guard import Guard, Protection
-from evalyard.sandboxes.hidden_tests import HiddenTests
+from evalyard.sandboxes.grading.guard import Guard, Protection
+from evalyard.sandboxes.grading.hidden_tests import HiddenTests
 from evalyard.scoring.grade import Grade
 from evalyard.scoring.matchers import command_succeeded
 

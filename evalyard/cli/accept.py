@@ -7,9 +7,9 @@ from cyclopts import Parameter
 
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.errors import UsageError
-from evalyard.results.accept import accept
-from evalyard.results.reader import open_results
-from evalyard.results.wording import name_some
+from evalyard.results.analysis.accept import accept
+from evalyard.results.analysis.wording import name_some
+from evalyard.results.store.reader import open_results
 from evalyard.runtime.terminal import printable
 
 

@@ -10,8 +10,8 @@ from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.comparison import Comparison
 from evalyard.model.errors import UsageError
 from evalyard.reporters.overview import fit
-from evalyard.results.comparison import compare
-from evalyard.results.reader import open_results
+from evalyard.results.analysis.comparison import compare
+from evalyard.results.store.reader import open_results
 from evalyard.runtime.terminal import printable
 
 

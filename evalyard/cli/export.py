@@ -16,10 +16,10 @@ from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
 from evalyard.project.loading import load_project
 from evalyard.project.selection import select
+from evalyard.results.analysis.wording import counted
 from evalyard.results.export import trajectories
-from evalyard.results.reader import Results
-from evalyard.results.references import locate, runs_of
-from evalyard.results.wording import counted
+from evalyard.results.store.reader import Results
+from evalyard.results.store.references import locate, runs_of
 
 Format = Literal["atif", "jsonl"]
 Documents = Iterable[dict[str, Any]]

@@ -9,10 +9,10 @@ from cyclopts import Parameter
 from evalyard.cli.options import JsonOption, ProjectOption, RunArgument
 from evalyard.model.summary import ExperimentSummary
 from evalyard.reporters.overview import fit
-from evalyard.results.reader import open_results
-from evalyard.results.references import locate
-from evalyard.results.summary import summarise
-from evalyard.results.wording import name_some
+from evalyard.results.analysis.summary import summarise
+from evalyard.results.analysis.wording import name_some
+from evalyard.results.store.reader import open_results
+from evalyard.results.store.references import locate
 from evalyard.runtime.terminal import printable
 
 

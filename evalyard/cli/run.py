@@ -162,7 +162,7 @@ def _dry_json(agendas: "Sequence[Agenda]") -> dict[str, list[dict[str, object]]]
 
 
 def _dry_text(agendas: "Sequence[Agenda]") -> str:
-    from evalyard.results.wording import counted
+    from evalyard.results.analysis.wording import counted
 
     lines = []
     for agenda in agendas:

@@ -26,7 +26,7 @@ def command(
     import asyncio
 
     from evalyard.project.loading import load_project
-    from evalyard.sandboxes import leftovers
+    from evalyard.sandboxes.lifecycle import leftovers
 
     out = reserve_stdout() if as_json else sys.stdout
     rows: list[dict[str, str]] = []
@@ -53,7 +53,7 @@ def command(
 def _backends(project: "Project") -> dict[str, Any]:
     """The local one, and one of each other kind that the project names."""
     from evalyard.project.discovery import discover_evals, experiment_files, load_experiment
-    from evalyard.sandboxes.local import local_sandbox
+    from evalyard.sandboxes.backends.local import local_sandbox
     from evalyard.sandboxes.protocol import Listing
 
     named = [

@@ -9,9 +9,9 @@ from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.project.selection import select
 from evalyard.reporters import overview, transcript
-from evalyard.results.reader import Results, open_results
-from evalyard.results.references import locate, runs_of
-from evalyard.results.summary import summarise
+from evalyard.results.analysis.summary import summarise
+from evalyard.results.store.reader import Results, open_results
+from evalyard.results.store.references import locate, runs_of
 
 MAX_EVALS = 200
 _NEWEST_RUNS = """

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.errors import UsageError
 from evalyard.reporters import tabular
-from evalyard.results.reader import open_results
+from evalyard.results.store.reader import open_results
 
 # `create` and `pivot` (a "multi" statement) touch only the database in memory.
 _HARMLESS = {"SELECT", "EXPLAIN", "CREATE", "MULTI"}

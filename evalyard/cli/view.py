@@ -9,7 +9,7 @@ from cyclopts import Parameter, validators
 from evalyard.cli.options import ProjectOption
 from evalyard.model.errors import UsageError
 from evalyard.project.loading import load_project
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from evalyard.runtime.terminal import printable
 from evalyard.viewer.catalog import Catalog
 from evalyard.viewer.export import export

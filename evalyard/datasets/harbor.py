@@ -11,7 +11,7 @@ from evalyard.datasets.harbor_task import Task, read_task
 from evalyard.datasets.harbor_trial import HarborTrial
 from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.runtime.inputs import tracking
-from evalyard.sandboxes.docker import docker_sandbox
+from evalyard.sandboxes.backends.docker import docker_sandbox
 from evalyard.sandboxes.protocol import Backend
 
 _DEFAULT_MEMORY_MB = 4096

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from evalyard.adapters.context import AgentContext
-from evalyard.authoring.places import Place
+from evalyard.authoring.locations import Place
 from evalyard.datasets.harbor_config import Healthcheck
 from evalyard.datasets.harbor_task import Task
 from evalyard.model.errors import AuthoringError, SandboxError

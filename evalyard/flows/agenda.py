@@ -10,7 +10,7 @@ from evalyard.project.digests import changed_input
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
 
 if TYPE_CHECKING:
-    from evalyard.results.history import Newest
+    from evalyard.results.analysis.history import Newest
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def draw_up(plan: Plan, *, force: bool) -> list[Agenda]:
 
 def only_failed(plan: Plan) -> Plan:
     """Keeps the evals whose newest verdict is not a pass. It may keep no experiment."""
-    from evalyard.results.reader import Results
+    from evalyard.results.store.reader import Results
 
     with Results(plan.project.store) as results:
         runs = [run for run in results.runs() if not run.rescored_from]
@@ -105,8 +105,8 @@ def _why_run(experiment: ExperimentPlan, each: PlannedEval, last: "Newest | None
 
 
 def _newest(plan: Plan, experiment: ExperimentPlan) -> "dict[str, Newest]":
-    from evalyard.results.history import newest_verdicts
-    from evalyard.results.reader import Results
+    from evalyard.results.analysis.history import newest_verdicts
+    from evalyard.results.store.reader import Results
 
     with Results(plan.project.store) as results:
         return newest_verdicts(results, experiment.id)

@@ -20,7 +20,7 @@ from evalyard.flows.session import Session
 from evalyard.flows.sharding.choice import cpu_bound, shards_asked_for, shards_possible
 from evalyard.flows.stops import INTERRUPTED, Budget, Stop
 from evalyard.model.attempt import Purpose
-from evalyard.results.wording import counted
+from evalyard.results.analysis.wording import counted
 from evalyard.runtime.terminal import printable
 from evalyard.runtime.threads import in_thread
 
@@ -122,8 +122,8 @@ class ExperimentFlow:
                 watching.cancel()
 
     async def _confirm(self) -> None:
-        from evalyard.results.confirm import Confirmation
-        from evalyard.results.reader import Results
+        from evalyard.results.analysis.confirm import Confirmation
+        from evalyard.results.store.reader import Results
 
         ledger = self.ledger
 

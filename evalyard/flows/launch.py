@@ -61,7 +61,7 @@ async def _conduct(feed: Feed, session: Session, ledgers: list[Ledger]) -> None:
 
 def _warm_duckdb() -> None:
     """While the run waits for Prefect or its agent, so that the summary need not wait for this."""
-    from evalyard.results.engine import borrow
+    from evalyard.results.store.engine import borrow
 
     borrow().close()
 

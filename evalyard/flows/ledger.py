@@ -14,9 +14,9 @@ from evalyard.model.run import RunRecord
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan, PlannedEval
 from evalyard.reporters.dispatch import Dispatcher
-from evalyard.results.journal import Journal
-from evalyard.results.sealing import seal
-from evalyard.results.store import Store
+from evalyard.results.store.journal import Journal
+from evalyard.results.store.sanitize import seal
+from evalyard.results.store.writer import Store
 from evalyard.runtime.threads import in_thread
 from evalyard.tasks.job import Job
 
@@ -83,8 +83,8 @@ class Ledger:
         return self.summary
 
     def _finish(self, rest: list[tuple[PlannedEval, int]]) -> RunSummary:
-        from evalyard.results.reader import Results
-        from evalyard.results.summary import summarise
+        from evalyard.results.analysis.summary import summarise
+        from evalyard.results.store.reader import Results
 
         stop = self.stop
         if stop is None and self._unjudged:
@@ -124,7 +124,7 @@ class Ledger:
     def _reuse(self) -> None:
         if not self.agenda.reused:
             return
-        from evalyard.results.reader import Results
+        from evalyard.results.store.reader import Results
 
         with Results(self.store) as results:
             for run_id, ids in self.agenda.reused_by_run().items():

@@ -12,7 +12,7 @@ from evalyard.flows.stops import Budget, Stop, Streak
 from evalyard.model.attempt import AttemptResult, Purpose, StopReason
 from evalyard.project.plan import ExperimentPlan, PlannedEval
 from evalyard.reporters.failure import gist
-from evalyard.results.sealing import seal
+from evalyard.results.store.sanitize import seal
 from evalyard.tasks.failures import Failure
 from evalyard.tasks.job import Job
 from evalyard.tasks.task import run_task

@@ -19,9 +19,9 @@ from evalyard.project.discovery import experiment_files
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import filter_cases, make_plan
 from evalyard.reporters.console import Console
-from evalyard.results.reader import Results
-from evalyard.results.references import locate, runs_of
-from evalyard.results.wording import name_some
+from evalyard.results.analysis.wording import name_some
+from evalyard.results.store.reader import Results
+from evalyard.results.store.references import locate, runs_of
 from evalyard.runtime.loop import run_loop
 from evalyard.scoring.display import plural
 from evalyard.tasks.job import Job

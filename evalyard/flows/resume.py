@@ -9,8 +9,8 @@ from evalyard.model.run import RunRecord
 from evalyard.project.digests import changed_input
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import make_plan
-from evalyard.results.reader import Results
-from evalyard.results.store import Store
+from evalyard.results.store.reader import Results
+from evalyard.results.store.writer import Store
 
 _MUST_STAY = ("runs", "early_exit", "strict")
 _MAY_CHANGE = ("max_concurrency", "budget", "confirm")

@@ -13,9 +13,9 @@ from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.reporters.console import Console
 from evalyard.reporters.dispatch import Dispatcher
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from evalyard.runtime.threads import in_thread
-from evalyard.sandboxes.dead_runs import clear_up
+from evalyard.sandboxes.lifecycle.dead_runs import clear_up
 from evalyard.tasks.job import Job
 from evalyard.tasks.tries import prepare
 from evalyard.tasks.workbench import Workbench
@@ -91,8 +91,8 @@ def _evals_reporters(plan: Plan) -> list[Any]:
 
 
 def _whole(store: Store, plan: Plan) -> RunSummary:
-    from evalyard.results.reader import Results
-    from evalyard.results.summary import summarise
+    from evalyard.results.analysis.summary import summarise
+    from evalyard.results.store.reader import Results
 
     with Results(store) as results:
         return summarise(results, plan.run_id)

@@ -11,7 +11,7 @@ from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.reporters import failure, overview
 from evalyard.reporters.progress import Progress
-from evalyard.results.wording import counted
+from evalyard.results.analysis.wording import counted
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import printable, spelt_out
 

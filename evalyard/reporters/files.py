@@ -32,7 +32,7 @@ class FileReporter(ABC):
         """Read from the store, because a resumed run does not report its earlier attempts again."""
         if self._store is None or not ids:
             return []
-        from evalyard.results.reader import Results
+        from evalyard.results.store.reader import Results
 
         with Results(self._store) as results:
             run = experiment.run

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from pydantic_core import from_json, to_json
 
-from evalyard.results.engine import Connection
+from evalyard.results.store.engine import Connection
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import spelt_out
 

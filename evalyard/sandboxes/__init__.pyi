@@ -1,8 +1,9 @@
+from .backends.docker import docker_sandbox as docker_sandbox
+from .backends.e2b import e2b_sandbox as e2b_sandbox
+from .backends.local import local_sandbox as local_sandbox
+from .backends.modal import modal_sandbox as modal_sandbox
+from .backends.vercel import vercel_sandbox as vercel_sandbox
 from .commands import CommandResult as CommandResult
-from .docker import docker_sandbox as docker_sandbox
-from .e2b import e2b_sandbox as e2b_sandbox
-from .local import local_sandbox as local_sandbox
-from .modal import modal_sandbox as modal_sandbox
 from .protocol import Backend as Backend
 from .protocol import Command as Command
 from .protocol import Layout as Layout
@@ -11,4 +12,3 @@ from .protocol import Order as Order
 from .sandbox import Sandbox as Sandbox
 from .sources import SourceFiles as SourceFiles
 from .uploads import SandboxFile as SandboxFile
-from .vercel import vercel_sandbox as vercel_sandbox

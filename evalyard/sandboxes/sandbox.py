@@ -13,9 +13,9 @@ from typing import Unpack
 from evalyard.model.errors import AuthoringError, SandboxError, did_you_mean
 from evalyard.runtime.root import project_root
 from evalyard.runtime.threads import in_thread
-from evalyard.sandboxes import leftovers
 from evalyard.sandboxes.commands import CommandOptions, CommandResult, Commands
 from evalyard.sandboxes.globs import DEFAULT_IGNORE, globs
+from evalyard.sandboxes.lifecycle import leftovers
 from evalyard.sandboxes.protocol import Keeping, Logging, Machine, Process
 from evalyard.sandboxes.sources import SourceFiles, read_sources
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError, run_tool

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from evalyard.adapters.context import AgentContext
-from evalyard.authoring.trial import Trial
+from evalyard.authoring.runner import Trial
 from evalyard.model.attempt import AttemptResult, Phase
 from evalyard.model.frozen import read_only
 from evalyard.project.footprint import note_read
@@ -22,7 +22,7 @@ from evalyard.tasks.workbench import CLEANUP_LIMIT, Workbench
 
 if TYPE_CHECKING:
     from evalyard.adapters.tracing.attempt import AttemptTrace
-    from evalyard.sandboxes.changes import Changes
+    from evalyard.sandboxes.diff.changes import Changes
     from evalyard.sandboxes.sandbox import Sandbox
 
 _LOG_LINES = 20
@@ -109,7 +109,7 @@ class Attempt:
         await self.trial.score()
 
     async def _open_sandbox(self) -> None:
-        from evalyard.sandboxes.changes import Changes
+        from evalyard.sandboxes.diff.changes import Changes
         from evalyard.sandboxes.workspace import copy_workspace
 
         project, case = self.bench.plan.project, self.job.eval.case

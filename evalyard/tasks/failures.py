@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalyard.adapters.errors import retry_after_seconds
+from evalyard.authoring.runner import AdapterFailure, TurnFailed
 from evalyard.authoring.signals import MalformedTurn
-from evalyard.authoring.trial import AdapterFailure, TurnFailed
 from evalyard.model.attempt import ErrorKind, Phase
 from evalyard.model.errors import AgentError, AuthoringError, SandboxError, UsageError
 from evalyard.runtime.root import OWN_FOLDER, is_project_file, project_relative

@@ -4,7 +4,7 @@ from typing import Any
 
 from evalyard.authoring.replay import RecordedAgent, Recording
 from evalyard.model.attempt import AttemptResult
-from evalyard.results.sealing import seal
+from evalyard.results.store.sanitize import seal
 from evalyard.scoring.turns import was_cut_short
 from evalyard.tasks.job import Job
 from evalyard.tasks.tries import try_once

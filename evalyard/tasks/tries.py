@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
-from evalyard.results.sealing import seal
+from evalyard.results.store.sanitize import seal
 from evalyard.tasks.attempt import Attempt
 from evalyard.tasks.failures import Failure
 from evalyard.tasks.job import Job

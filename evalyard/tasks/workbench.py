@@ -14,7 +14,7 @@ from evalyard.tasks.job import Job
 from evalyard.tasks.watchdog import Watchdog
 
 if TYPE_CHECKING:
-    from evalyard.sandboxes.supply import Supply
+    from evalyard.sandboxes.lifecycle.supply import Supply
 
 CLEANUP_LIMIT = 30.0
 _CLEANUP_STEPS = 6
@@ -62,7 +62,7 @@ class Workbench:
         return await asyncio.shield(self._supplies[key])
 
     async def _open_supply(self, job: Job) -> "Supply":
-        from evalyard.sandboxes.supply import Supply
+        from evalyard.sandboxes.lifecycle.supply import Supply
 
         backend = job.eval.sandbox
         longest = max(each.timeout for each in job.experiment.evals if each.sandbox is backend)

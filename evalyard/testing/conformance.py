@@ -11,12 +11,13 @@ import pytest
 import pytest_asyncio
 
 from evalyard.model.errors import AuthoringError
-from evalyard.sandboxes import leftovers, processes
-from evalyard.sandboxes.changes import Changes
+from evalyard.sandboxes import processes
+from evalyard.sandboxes.diff.changes import Changes
+from evalyard.sandboxes.lifecycle import leftovers
+from evalyard.sandboxes.lifecycle.supply import Supply
 from evalyard.sandboxes.output import OUTPUT_LIMIT
 from evalyard.sandboxes.protocol import Backend, Listing
 from evalyard.sandboxes.sandbox import Sandbox
-from evalyard.sandboxes.supply import Supply
 
 _ODD_NAMES = ("a b", "new\nline", "café", "-rf", 'it\'s "$HOME" *', "back\\nslash", "a/b/c")
 

@@ -11,11 +11,11 @@ from evalyard.model.base import Stored
 from evalyard.model.comparison import Comparison
 from evalyard.model.run import RunRecord, RunStatus
 from evalyard.model.summary import ExperimentSummary
-from evalyard.results.comparison import compare_runs
-from evalyard.results.reader import Results
-from evalyard.results.store import Store
-from evalyard.results.summary import summarise
-from evalyard.results.trends import TrendPoint, trend
+from evalyard.results.analysis.comparison import compare_runs
+from evalyard.results.analysis.summary import summarise
+from evalyard.results.analysis.trends import TrendPoint, trend
+from evalyard.results.store.reader import Results
+from evalyard.results.store.writer import Store
 
 T = TypeVar("T")
 _BATCH = 500

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from evalyard.results.reader import Results
+from evalyard.results.store.reader import Results
 
 EXAMPLES = 4
 

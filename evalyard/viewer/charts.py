@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from evalyard.model.summary import Rates
-from evalyard.results.trends import TrendPoint
+from evalyard.results.analysis.trends import TrendPoint
 from evalyard.runtime.terminal import printable
 from evalyard.viewer import formats, paths
 

@@ -4,7 +4,7 @@ import json
 import re
 from datetime import UTC, datetime
 
-from evalyard.results import wording
+from evalyard.results.analysis import wording
 from evalyard.runtime.secrets import clip
 
 UNKNOWN = "–"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from evalyard.results.reader import Results
+from evalyard.results.store.reader import Results
 from evalyard.runtime.terminal import printable
 from evalyard.viewer import paths
 from evalyard.viewer.causes import causes

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalyard.results.wording import ENGLISH
+from evalyard.results.analysis.wording import ENGLISH
 
 
 @dataclass(frozen=True)

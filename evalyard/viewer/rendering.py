@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from evalyard.results.wording import comparison_sentences, summary_sentences
+from evalyard.results.analysis.wording import comparison_sentences, summary_sentences
 from evalyard.runtime.terminal import printable
 from evalyard.viewer import charts, formats, paths, tones
 from evalyard.viewer.language import Language, languages

@@ -14,7 +14,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from evalyard.model.errors import StoreError, UsageError
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from evalyard.viewer import paths, routes
 from evalyard.viewer.catalog import Catalog
 from evalyard.viewer.pages.page import NotFound, Page

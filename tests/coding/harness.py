@@ -7,7 +7,7 @@ from evalyard import AgentContext, TurnInput
 from evalyard.adapters.tracing.traces import Traces
 from evalyard.model.attempt import AttemptKey
 from evalyard.runtime.threads import call
-from evalyard.sandboxes.supply import Supply
+from evalyard.sandboxes.lifecycle.supply import Supply
 from tests.coding.programs import sandbox
 
 

@@ -41,7 +41,7 @@ def roomy_config():
     """The source of a config with that sandbox, under a limit that other tests do not wait for."""
     return f"""
         from evalyard import define_config
-        from evalyard.sandboxes.local import LocalBackend
+        from evalyard.sandboxes.backends.local import LocalBackend
 
         class Roomy(LocalBackend):
             name = "roomy"

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 
 from evalyard import Usage
-from evalyard.results.schema import TABLES
+from evalyard.results.store.schema import TABLES
 from evalyard.testing import HttpError, ModelReply, ScriptedModel, ToolUse
 from tests.coding.programs import (
     BILL,

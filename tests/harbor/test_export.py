@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.results.export import trajectories
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from tests.store.samples import attempt, ended, full_attempt, run, turn
 
 VALIDATE = """

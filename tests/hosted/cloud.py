@@ -5,7 +5,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-from evalyard.sandboxes import docker_engine, docker_sandbox
+from evalyard.sandboxes import docker_sandbox
+from evalyard.sandboxes.backends import docker_engine
 from evalyard.sandboxes.protocol import Command, Machine, Order
 
 TOKEN = "stand-in-token-0123456789"

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
-from evalyard.sandboxes import leftovers
-from evalyard.sandboxes.hosted_machine import _Base64Lines
+from evalyard.sandboxes.backends.hosted_machine import _Base64Lines
+from evalyard.sandboxes.lifecycle import leftovers
+from evalyard.sandboxes.lifecycle.supply import Supply
 from evalyard.sandboxes.protocol import describe
-from evalyard.sandboxes.supply import Supply
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import uuid
 from lxml import etree
 
 from evalyard.results import Results
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from tests.running.kit import Prefect
 from tests.store import samples
 from tests.support import wait_for

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lxml import etree
 
-from evalyard.results.schema import TABLES
+from evalyard.results.store.schema import TABLES
 from tests.running.kit import Prefect
 
 FILES = {

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from evalyard.results import Results
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from tests.running.kit import THOROUGH, http_project, last_run, outcomes, read_until
 from tests.support import wait_for
 

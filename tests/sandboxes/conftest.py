@@ -5,7 +5,7 @@ import pytest
 
 from evalyard.runtime.root import set_project_root
 from evalyard.sandboxes import docker_sandbox, local_sandbox
-from evalyard.sandboxes.supply import Supply
+from evalyard.sandboxes.lifecycle.supply import Supply
 
 
 @pytest.fixture(autouse=True)

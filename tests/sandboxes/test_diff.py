@@ -5,7 +5,7 @@ import pytest
 
 from evalyard.expect import includes
 from evalyard.model.errors import AuthoringError, SandboxError
-from evalyard.sandboxes.changes import Changes
+from evalyard.sandboxes.diff.changes import Changes
 from tests.sandboxes.trials import attempt, statuses
 from tests.support import needs
 
@@ -87,7 +87,7 @@ async def test_the_diff_is_the_net_effect_of_the_sends_alone(sandbox):
 
 @only_local
 async def test_a_diff_that_was_not_captured_is_never_empty(sandbox, monkeypatch):
-    monkeypatch.setattr("evalyard.sandboxes.checkpoints.FILE_LIMIT", 2)
+    monkeypatch.setattr("evalyard.sandboxes.diff.checkpoints.FILE_LIMIT", 2)
 
     async def test(t):
         t.sandbox.protect("a")

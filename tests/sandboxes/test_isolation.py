@@ -10,8 +10,8 @@ import pytest
 
 from evalyard.model.errors import AuthoringError
 from evalyard.sandboxes import local_sandbox, processes
-from evalyard.sandboxes.strays import Strays
-from evalyard.sandboxes.supply import Supply
+from evalyard.sandboxes.grading.strays import Strays
+from evalyard.sandboxes.lifecycle.supply import Supply
 from tests.support import needs
 
 CONNECT = "import socket, sys; socket.create_connection(('127.0.0.1', int(sys.argv[1])), 5)"

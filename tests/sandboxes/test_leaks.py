@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from evalyard.sandboxes import dead_runs, leftovers
+from evalyard.sandboxes.lifecycle import dead_runs, leftovers
 from tests.support import wait_for
 
 AGENT = """

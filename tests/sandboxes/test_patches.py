@@ -5,7 +5,7 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalyard.sandboxes import patches
+from evalyard.sandboxes.diff import patches
 from tests.support import needs
 
 files = st.lists(st.sampled_from([b"a\n", b"b\n", b"c\r\n", b"+\n", b"\n", b"d"]), max_size=30)

@@ -9,8 +9,9 @@ import pytest
 
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
-from evalyard.sandboxes import docker_sandbox, leftovers, local_sandbox
-from evalyard.sandboxes.supply import Supply
+from evalyard.sandboxes import docker_sandbox, local_sandbox
+from evalyard.sandboxes.lifecycle import leftovers
+from evalyard.sandboxes.lifecycle.supply import Supply
 
 
 def supply(backend, **options):
@@ -109,7 +110,7 @@ async def test_the_host_is_found_on_a_bridge_that_names_no_gateway(gateway, monk
     async def inspected(request):
         return {"IPAM": {"Config": [{"Subnet": "172.17.0.0/16", **gateway}]}}
 
-    monkeypatch.setattr("evalyard.sandboxes.docker.look_up", inspected)
+    monkeypatch.setattr("evalyard.sandboxes.backends.docker.look_up", inspected)
     monkeypatch.setattr("sys.platform", "linux")
     assert await docker_sandbox()._network() == ("bridge", gateway.get("Gateway", "172.17.0.1"))
 

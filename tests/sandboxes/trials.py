@@ -1,9 +1,9 @@
 """Runs a test function against an agent whose prompt is a bash script, without the runner."""
 
 from evalyard import AgentContext, Turn, define_sandbox_agent
-from evalyard.authoring.trial import Trial
+from evalyard.authoring.runner import Trial
 from evalyard.model.settings import JudgeSettings
-from evalyard.sandboxes.changes import Changes
+from evalyard.sandboxes.diff.changes import Changes
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 from evalyard import AgentContext, Turn
 from evalyard.adapters.agent import Agent
-from evalyard.authoring.trial import Trial
+from evalyard.authoring.runner import Trial
 from evalyard.model.settings import JudgeSettings
-from evalyard.sandboxes.changes import Changes
+from evalyard.sandboxes.diff.changes import Changes
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
 from evalyard.scoring.outcome import decide

@@ -6,7 +6,7 @@ import pytest
 
 from evalyard import Turn, Usage, define_agent
 from evalyard.adapters import simulated_user
-from evalyard.authoring.trial import AdapterFailure, TurnFailed
+from evalyard.authoring.runner import AdapterFailure, TurnFailed
 from evalyard.expect import equals, includes, make_assertion, similarity
 from evalyard.model.usage import Price
 from tests.scoring.harness import attempt, error, tool, turn

@@ -11,7 +11,7 @@ from evalyard.authoring.asserts import instrument
 from evalyard.authoring.diff_view import Diff
 from evalyard.model.errors import AuthoringError
 from evalyard.sandboxes import CommandResult, local_sandbox
-from evalyard.sandboxes.supply import Supply
+from evalyard.sandboxes.lifecycle.supply import Supply
 from evalyard.scoring.values import snapshot
 from evalyard.testing import ScriptedModel, ToolUse
 from tests.scoring.harness import attempt, error, result, tool, turn

@@ -6,7 +6,7 @@ import pytest
 
 import evalyard
 from evalyard import expect
-from evalyard.authoring.trial import AdapterFailure
+from evalyard.authoring.runner import AdapterFailure
 from evalyard.model.errors import AuthoringError, UsageError
 from evalyard.testing import HttpError, scripted_agent
 from tests.scoring.harness import attempt, say

@@ -1,8 +1,8 @@
 """Writes runs into a real store. Each eval's attempts are spelt as letters, such as "PPF"."""
 
 from evalyard.results import Results, compare, summarise
-from evalyard.results.confirm import Confirmation
-from evalyard.results.store import Store
+from evalyard.results.analysis.confirm import Confirmation
+from evalyard.results.store.writer import Store
 from tests.store import samples
 
 LETTERS = {

@@ -3,10 +3,11 @@
 import pytest
 
 from evalyard.model.errors import StoreError, UsageError
-from evalyard.results import Results, confirm
-from evalyard.results.accept import accept
-from evalyard.results.reruns import MAX_RERUNS, Inquiry, Past, Tonight
-from evalyard.results.statistics import Score
+from evalyard.results import Results
+from evalyard.results.analysis import confirm
+from evalyard.results.analysis.accept import accept
+from evalyard.results.analysis.reruns import MAX_RERUNS, Inquiry, Past, Tonight
+from evalyard.results.analysis.statistics import Score
 
 
 def history(nights, **evals):

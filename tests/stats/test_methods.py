@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import calibration, confirm
-from evalyard.results import significance
-from evalyard.results.significance import drop_p, established_drops, paired_p, suite_drop_p
-from evalyard.results.statistics import Score, rates
+from evalyard.results.analysis import significance
+from evalyard.results.analysis.significance import drop_p, established_drops, paired_p, suite_drop_p
+from evalyard.results.analysis.statistics import Score, rates
 
 scores = st.integers(1, 8).flatmap(lambda n: st.integers(0, n).map(lambda c: Score(c, n)))
 

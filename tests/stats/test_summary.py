@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from evalyard.results import Results, trend
-from evalyard.results.history import newest_verdicts
+from evalyard.results.analysis.history import newest_verdicts
 from tests.store import samples
 
 

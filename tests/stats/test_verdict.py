@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalyard.model.run import RunSettings
-from evalyard.results.tallies import Tally
+from evalyard.results.analysis.tallies import Tally
 from evalyard.scoring.verdict import exit_code, fold
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from evalyard.runtime import secrets
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
-from evalyard.results.sealing import seal
+from evalyard.results.store.sanitize import seal
 
 NOON = datetime(2026, 3, 1, 12, 0, 0, 123456, tzinfo=UTC)
 LOC = {"file": "evals/orders/late_eval.py", "line": 8}

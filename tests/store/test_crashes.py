@@ -13,9 +13,9 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from evalyard.results.reader import Results
-from evalyard.results.schema import TABLES
-from evalyard.results.store import Store
+from evalyard.results.store.reader import Results
+from evalyard.results.store.schema import TABLES
+from evalyard.results.store.writer import Store
 from tests.store.samples import full_attempt
 from tests.support import REPOSITORY, needs
 
@@ -144,8 +144,8 @@ def test_a_forked_child_does_not_keep_a_dead_run_live(store, new_writer):
 FILL_THE_DISK = """
 import os, shutil, sys
 from evalyard.model.errors import StoreError
-from evalyard.results.reader import Results
-from evalyard.results.store import Store
+from evalyard.results.store.reader import Results
+from evalyard.results.store.writer import Store
 from tests.store.samples import *
 
 def fails(function, *args):

@@ -8,10 +8,10 @@ import pytest
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import StoreError, UsageError
-from evalyard.results.accept import acceptances
-from evalyard.results.reader import Results
-from evalyard.results.schema import TABLES
-from evalyard.results.store import Store
+from evalyard.results.analysis.accept import acceptances
+from evalyard.results.store.reader import Results
+from evalyard.results.store.schema import TABLES
+from evalyard.results.store.writer import Store
 from tests.store.samples import LOC, attempt, ended, full_attempt, run, save
 from tests.support import REPOSITORY
 

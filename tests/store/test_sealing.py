@@ -14,10 +14,10 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from evalyard.model.evidence import Span
-from evalyard.results.reader import Results
-from evalyard.results.schema import TABLES
-from evalyard.results.sealing import seal
-from evalyard.results.store import Store
+from evalyard.results.store.reader import Results
+from evalyard.results.store.sanitize import seal
+from evalyard.results.store.schema import TABLES
+from evalyard.results.store.writer import Store
 from evalyard.runtime import secrets
 from tests.store.samples import (
     MISSED_CALL,

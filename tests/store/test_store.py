@@ -11,11 +11,11 @@ import pytest
 
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.model.evidence import Span
-from evalyard.results import layout
-from evalyard.results.places.lease import LAPSES_AFTER_S
-from evalyard.results.reader import Results
-from evalyard.results.schema import ATTEMPT_TABLES, TABLES
-from evalyard.results.store import Store
+from evalyard.results.store import layout
+from evalyard.results.store.backends.lease import LAPSES_AFTER_S
+from evalyard.results.store.reader import Results
+from evalyard.results.store.schema import ATTEMPT_TABLES, TABLES
+from evalyard.results.store.writer import Store
 from tests.store.samples import SPAN, attempt, ended, full_attempt, reply, run, save
 
 

@@ -4,8 +4,8 @@ import os
 import sys
 import time
 
-from evalyard.results.reader import Results
-from evalyard.results.store import Store
+from evalyard.results.store.reader import Results
+from evalyard.results.store.writer import Store
 from tests.store.samples import ended, full_attempt, run
 
 

@@ -5,7 +5,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from tests.browser import PATIENCE_MS, chromium
 from tests.support import Project
 from tests.viewer import shop

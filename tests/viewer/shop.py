@@ -3,7 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from tests.store.samples import attempt, ended, run
 
 NIGHTS = 5

@@ -6,7 +6,7 @@ import pytest
 from markupsafe import escape
 from playwright.sync_api import expect
 
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from tests.store.samples import SPAN, attempt, run, turn
 from tests.support import Project
 from tests.viewer.shop import call, save, say

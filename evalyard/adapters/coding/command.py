@@ -20,7 +20,7 @@ from evalyard.model.settings import Installation
 from evalyard.model.turn import Turn, TurnInput
 from evalyard.runtime.digest import digest
 from evalyard.runtime.secrets import read_secret
-from evalyard.sandboxes.options import Variables
+from evalyard.sandboxes.backends.options import Variables
 
 _NOT_STARTED = (126, 127)
 

@@ -21,8 +21,8 @@ from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import work
 from evalyard.flows.stops import INTERRUPTED
 from evalyard.model.attempt import AttemptResult
-from evalyard.results import layout
-from evalyard.results.store import Store
+from evalyard.results.store import layout
+from evalyard.results.store.writer import Store
 from evalyard.runtime.secrets import mask
 from evalyard.runtime.terminal import printable
 

@@ -15,7 +15,7 @@ from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.stops import INTERRUPTED, Budget, Stop
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.project.plan import Plan
-from evalyard.results.store import Store
+from evalyard.results.store.writer import Store
 from evalyard.runtime.collector import paused_collector
 from evalyard.runtime.loop import run_loop
 from evalyard.tasks.workbench import Workbench

@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 from evalyard.model.comparison import Comparison
 from evalyard.model.summary import Verdict
-from evalyard.results.trends import TrendPoint
+from evalyard.results.analysis.trends import TrendPoint
 from evalyard.viewer import paths, standings
 from evalyard.viewer.catalog import Catalog, Entry, current
 from evalyard.viewer.pages.page import Page

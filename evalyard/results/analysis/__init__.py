@@ -1,0 +1,1 @@
+"""What can be concluded from stored runs: rates, tests and history."""

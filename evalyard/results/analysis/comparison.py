@@ -1,0 +1,220 @@
+"""Is B worse than A, or is it noise?"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from math import ceil, log2, sqrt
+from statistics import NormalDist, fmean
+from typing import Any, get_args
+
+from evalyard.model.comparison import ChangeKind, Comparison, EvalChange, Obstacle, Side
+from evalyard.model.run import RunRecord
+from evalyard.results.analysis.significance import (
+    Pair,
+    dealt_p,
+    drop_p,
+    established_drops,
+    paired_p,
+)
+from evalyard.results.analysis.statistics import Score, difference_interval
+from evalyard.results.analysis.tallies import Tallies, Tally, tally
+from evalyard.results.analysis.wording import comparison_sentences
+from evalyard.results.store.reader import Results
+from evalyard.results.store.references import pair_runs
+from evalyard.scoring.verdict import unfinished
+
+ALPHA = 0.05
+"""The chance of a false alarm: half of it for `worse`, and half for any `regressed` eval."""
+
+
+def compare(results: Results, a: str, b: str, experiment: str | None = None) -> list[Comparison]:
+    """One comparison for each experiment that the two runs share, those that are not ok first.
+
+    `a` and `b` are runs or experiment ids. The comparisons share one chance of a false alarm.
+    """
+    pairs = pair_runs(results, a, b, experiment)
+    found = [compare_runs(results, *pair, alpha=ALPHA / len(pairs)) for pair in pairs]
+    return sorted(found, key=lambda one: (one.ok, one.verdict != "worse"))
+
+
+def compare_runs(results: Results, a: RunRecord, b: RunRecord, alpha: float = ALPHA) -> Comparison:
+    return compare_tallies(a, tally(results, a), b, tally(results, b), alpha)
+
+
+def compare_tallies(
+    a: RunRecord, before: Tallies, b: RunRecord, after: Tallies, alpha: float = ALPHA
+) -> Comparison:
+    early_exit = a.settings.early_exit or b.settings.early_exit
+    obstacle = _unlike(a, b, early_exit)
+    pairs, rest = ({}, {}) if obstacle else _pair(a, before, b, after, early_exit)
+    left_out = len(rest.get("left_out", ()))
+    if left_out * 10 > left_out + len(pairs):
+        obstacle = "errors"
+    elif not pairs:
+        obstacle = obstacle or "no_pairs"
+
+    figures = _figures(Counter(pairs.values()), alpha) if pairs else {}
+    if obstacle:
+        figures["verdict"] = "inconclusive"
+    changes = _changes(pairs, alpha / 2)
+    listed: dict[str, Any] = {kind: [c.eval_id for c in found] for kind, found in changes.items()}
+    confirmed = b.findings.regressed if b.findings and a.experiment == b.experiment else ()
+    gravest = {
+        name: EvalChange(eval_id=name, kind="regressed", a=pairs[name][0], b=pairs[name][1])
+        for name in confirmed
+        if name in pairs
+    }
+    others = (one for kind in changes.values() for one in kind if one.eval_id not in gravest)
+    changed = (*gravest.values(), *others)
+    one, other = _side(a, before, pairs, 0), _side(b, after, pairs, 1)
+    comparison = Comparison(
+        a=one,
+        b=other,
+        obstacle=obstacle,
+        early_exit=early_exit,
+        paired=len(pairs),
+        cost_change_usd=_minus(other.cost_usd, one.cost_usd),
+        duration_change_s=_minus(other.duration_s, one.duration_s),
+        changes=changed,
+        confirmed=confirmed,
+        **rest,
+        **listed,
+        **figures,
+    )
+    return comparison.model_copy(update={"sentences": tuple(comparison_sentences(comparison))})
+
+
+def _unlike(a: RunRecord, b: RunRecord, early_exit: bool) -> Obstacle | None:
+    if a.reused or b.reused:
+        return "side_reused"
+    return "unlike_early_exit" if early_exit and a.settings.runs != b.settings.runs else None
+
+
+def _pair(
+    a: RunRecord, before: Tallies, b: RunRecord, after: Tallies, early_exit: bool
+) -> tuple[dict[str, Pair], dict[str, Any]]:
+    """The scores of the evals that pair, and the ids of the rest under each reason."""
+    scores_a, scores_b = _scores(a, before, early_exit), _scores(b, after, early_exit)
+    owing = _meant_to_score(a, before, scores_a), _meant_to_score(b, after, scores_b)
+    pairs, rest = {}, defaultdict(list)
+    for name in dict.fromkeys((*b.eval_ids, *a.eval_ids)):
+        x, y = scores_a.get(name), scores_b.get(name)
+        if x is None or y is None:
+            # Otherwise a run that stopped after its first few evals would pass for the whole.
+            if all(name in owed for owed in owing):
+                rest["left_out"].append(name)
+            elif x or y:
+                rest["only_in_a" if x else "only_in_b"].append(name)
+        elif before[name].row_hash != after[name].row_hash:
+            rest["different_rows"].append(name)
+        elif x.attempts and y.attempts:
+            pairs[name] = (x, y)
+        else:
+            rest["left_out"].append(name)
+    return pairs, rest
+
+
+def _meant_to_score(run: RunRecord, tallies: Tallies, scores: Mapping[str, Score]) -> set[str]:
+    """The evals that have a score, or might have had one if the run had finished them."""
+    return {
+        name
+        for name in run.eval_ids
+        if name in scores or unfinished(tallies.get(name, Tally()), run.settings)
+    }
+
+
+def _scores(run: RunRecord, tallies: Tallies, early_exit: bool) -> dict[str, Score]:
+    """Of each eval that ran. One that infrastructure errors left undecided has no attempts."""
+    scores = {name: one.evidence for name, one in tallies.items() if one.rated.attempts}
+    if not early_exit:
+        return scores
+
+    def any_pass(score: Score, one: Tally) -> Score:
+        return Score(1, 1) if score.passes else Score(0, 0 if one.infra else 1)
+
+    return {
+        name: any_pass(score, tallies[name])
+        for name, score in scores.items()
+        if score.passes or not unfinished(tallies[name], run.settings)
+    }
+
+
+def _figures(pairs: Counter[Pair], alpha: float) -> dict[str, Any]:
+    differences: Counter[Fraction] = Counter()
+    for (x, y), n in pairs.items():
+        differences[Fraction(*y) - Fraction(*x)] += n
+    difference = float(sum(value * n for value, n in differences.items()) / pairs.total())
+    p_value = paired_p(differences)
+    if any(x.attempts != y.attempts for x, y in pairs):
+        p_value = max(p_value, dealt_p(pairs))
+    step = 1 / max(score.attempts for pair in pairs for score in pair)
+    smallest = _smallest_detectable(differences, step, alpha)
+    verdict = "no clear change"
+    if p_value < alpha:
+        verdict = "worse" if difference < 0 else "better"
+        smallest = min(smallest or 1, abs(difference))
+    return {
+        "verdict": verdict,
+        "difference": difference,
+        "ci95": difference_interval({float(value): n for value, n in differences.items()}),
+        "p_value": p_value,
+        "smallest_detectable": smallest,
+    }
+
+
+def _smallest_detectable(differences: Counter[Fraction], step: float, alpha: float) -> float | None:
+    """Where the paired test turns significant, given how much these evals moved either way."""
+    fewest = ceil(log2(2 / alpha))
+    if differences.total() < fewest:
+        return None
+    noise = sqrt(sum(value**2 * n for value, n in differences.items()))
+    needed = max(fewest * step, NormalDist().inv_cdf(1 - alpha / 2) * noise + step)
+    return min(1.0, needed / differences.total())
+
+
+def _changes(pairs: Mapping[str, Pair], alpha: float) -> dict[str, list[EvalChange]]:
+    moved = {name: pair for name, pair in pairs.items() if pair[0].plus(pair[1]).mixed}
+    regressed = established_drops(moved, alpha)
+    fixed = established_drops({name: (y, x) for name, (x, y) in moved.items()}, alpha)
+
+    def kind_of(name: str, x: Score, y: Score) -> ChangeKind:
+        if name in regressed:
+            return "regressed"
+        if name in fixed:
+            return "fixed"
+        if _looks_like_a_drop(x, y):
+            return "suspect"
+        return "improved" if _looks_like_a_drop(y, x) else "flaky"
+
+    found: dict[str, list[EvalChange]] = {kind: [] for kind in get_args(ChangeKind)}
+    for name, (x, y) in moved.items():
+        kind = kind_of(name, x, y)
+        found[kind].append(EvalChange(eval_id=name, kind=kind, a=x, b=y))
+    return found
+
+
+def _looks_like_a_drop(x: Score, y: Score) -> bool:
+    """It mostly passed and now never does, or it would be significant as the only eval."""
+    return (x.passes > x.failures and not y.passes) or drop_p(x, y) <= ALPHA
+
+
+def _side(run: RunRecord, tallies: Tallies, pairs: Mapping[str, Pair], index: int) -> Side:
+    paired = [tallies[name] for name in pairs]
+    return Side(
+        run_id=run.run_id,
+        experiment=run.experiment,
+        pass_rate=_mean(pair[index].rate for pair in pairs.values()),
+        cost_usd=_mean(one.cost_usd for one in paired),
+        duration_s=_mean(one.duration_s for one in paired),
+        errored=sum(one.errored for one in tallies.values()),
+        passed_after_retry=sum(one.passed_after_retry for one in tallies.values()),
+    )
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _minus(b: float | None, a: float | None) -> float | None:
+    return None if a is None or b is None else b - a

@@ -1,0 +1,1 @@
+"""The store: a journal while a run lasts, then Parquet, read through DuckDB."""

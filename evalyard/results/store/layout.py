@@ -1,0 +1,54 @@
+"""The names of a store's files."""
+
+import hashlib
+import re
+from urllib.parse import quote, unquote
+
+from evalyard.results.store.backends.protocol import Entry, Place
+
+JOURNALS = "journal"
+RESULTS = "results"
+_IN_JOURNAL = re.compile(rf"({JOURNALS}/[^./]+\.[\w-]+\.[0-9a-f]{{8}})/[^/]+")
+
+
+def journal_folder(run_id: str, experiment: str) -> str:
+    return f"{JOURNALS}/{_stem(run_id, experiment)}"
+
+
+def record_file(journal: str) -> str:
+    """A journal counts for exactly as long as this file, the run's record, is there."""
+    return f"{journal}/run.json"
+
+
+def parquet_file(table: str, run_id: str, experiment: str) -> str:
+    """Each has one name, so writing it again can never give a row twice."""
+    stem = _quoted(run_id) if table == "sources" else _stem(run_id, experiment)
+    return f"{RESULTS}/{table}/{stem}.parquet"
+
+
+def run_of(name: str) -> str:
+    """The id of the run that a Parquet file belongs to."""
+    return unquote(name.rpartition("/")[2].partition(".")[0])
+
+
+def safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "-", text)[:80]
+
+
+def journals(place: Place) -> list[str]:
+    """The journals' folders. Anything else that lies among them is not ours to touch."""
+    matches = (_IN_JOURNAL.fullmatch(entry.name) for entry in place.entries(JOURNALS))
+    return sorted({match[1] for match in matches if match})
+
+
+def segments(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.name.endswith(".jsonl")]
+
+
+def _stem(run_id: str, experiment: str) -> str:
+    digest = hashlib.sha256(experiment.encode()).hexdigest()[:8]
+    return f"{_quoted(run_id)}.{safe(experiment)}.{digest}"
+
+
+def _quoted(run_id: str) -> str:
+    return quote(run_id, safe="").replace(".", "%2E")

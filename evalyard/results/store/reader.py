@@ -1,0 +1,221 @@
+"""The store's reading side: SQL over its tables, and typed runs and attempts."""
+
+import copy
+import re
+import weakref
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+from pydantic_core import from_json
+
+from evalyard.model.attempt import AttemptKey, AttemptResult
+from evalyard.model.errors import StoreError, UsageError
+from evalyard.model.run import RunRecord
+from evalyard.results.store import side_files
+from evalyard.results.store.backends.protocol import reporting
+from evalyard.results.store.engine import Connection, borrow, connect
+from evalyard.results.store.rows import Row, Rows, assemble
+from evalyard.results.store.schema import ATTEMPT_TABLES, TABLES
+from evalyard.results.store.snapshot import Snapshot
+from evalyard.results.store.writer import Store
+
+_RECENT = 16
+"""The previous run is usually among this many, which spares opening the others' files."""
+_ORDER = {"attempts": "attempt", "turns": "turn", "spans": "position, start_epoch_s"}
+
+
+def open_results(project: str | Path | None = None) -> "Results":
+    """The results of the project in this folder, or of the nearest one upward."""
+    from evalyard.project.loading import load_project
+
+    return Results(load_project(None if project is None else Path(project)).store, private=True)
+
+
+class Results:
+    """The store as it was when this was made, with the finished attempts of live and killed runs.
+
+    Like a DuckDB connection, it is for one thread at a time. A `private` one has a database to
+    itself, in which anything may be created or set.
+    """
+
+    def __init__(self, store: Store | str, *, private: bool = False) -> None:
+        self.store = Store(store) if isinstance(store, str) else store
+        with reporting(self.store.place, "read"):
+            self._snapshot = Snapshot(self.store.place)
+        self._database = connect(self._snapshot.scratch) if private else borrow()
+        self._connection = self._database
+        self._view_kind = "view" if private else "temp view"
+        self._discard = weakref.finalize(self._database, self._snapshot.discard)
+        self._run_ids: frozenset[str] | None = None
+        self._views: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+        self._discard()
+
+    def only(self, *run_ids: str) -> "Results":
+        """These same results, with views that read only these runs' files."""
+        narrow = copy.copy(self)
+        narrow._connection = self._database.cursor()
+        narrow._run_ids = frozenset(run_ids)
+        narrow._views = set()
+        narrow._view_kind = "temp view"
+        return narrow
+
+    def statements(self, query: str) -> list[duckdb.Statement]:
+        """The query, parsed and not run."""
+        return self._connection.extract_statements(query)
+
+    @property
+    def connection(self) -> Connection:
+        """DuckDB, with a view for each table."""
+        return self._with_views(TABLES)
+
+    def execute(self, query: str, parameters: object = None) -> Connection:
+        """A file of the store that cannot be read is a `StoreError`; other errors are DuckDB's."""
+        try:
+            return self._with_views(_tables_in(query)).execute(query, parameters)
+        except duckdb.Error as error:
+            cause = str(error).partition("\n")[0]
+            if ".parquet" in query:
+                raise
+            if type(error) is duckdb.Error:  # From its Parquet decoder, which names no file.
+                cause = f"A Parquet file in {self.store.location} cannot be read: {cause}"
+            elif ".parquet" not in cause:
+                raise
+            raise StoreError(f"{cause}. If it is damaged, move it out of the store.") from error
+
+    def sql(self, query: str, params: object = None) -> duckdb.DuckDBPyRelation:
+        return self._with_views(_tables_in(query)).sql(query, params=params)
+
+    def rows(self, query: str, parameters: object = None) -> Iterator[Row]:
+        """The query's rows as dicts, with JSON columns parsed and null ones left out."""
+        found = self.execute(query, parameters)
+        columns = [(name, str(kind) == "JSON") for name, kind, *_ in found.description]
+        for row in found.fetchall():
+            yield {
+                name: from_json(value) if is_json else value
+                for (name, is_json), value in zip(columns, row, strict=True)
+                if value is not None
+            }
+
+    def runs(self, experiment: str | None = None, run_id: str | None = None) -> list[RunRecord]:
+        """One record for each run and experiment, oldest first."""
+        source = self if run_id is None else self.only(run_id)
+        where, parameters = _matching(experiment=experiment)
+        rows = source.rows(f"from runs where {where} order by run_id, experiment", parameters)
+        return [RunRecord.model_validate(row) for row in rows]
+
+    def run_ids(self) -> list[str]:
+        """Oldest first. It opens no file."""
+        return self._snapshot.run_ids()
+
+    def resolve(self, ref: str) -> str:
+        """The id of the run meant by `latest`, `previous`, an id or the start of one."""
+        ids = self.run_ids()
+        if not ids:
+            raise UsageError(f"There are no runs in {self.store.location}. Try `evalyard run`.")
+        if ref == "latest":
+            return ids[-1]
+        if ref == "previous":
+            return self._before(ids[-1])
+        found = [ref] if ref in ids else [one for one in ids if one.startswith(ref)]
+        if len(found) == 1:
+            return found[0]
+        problem = f"{len(found)} runs start with {ref!r}" if found else f"There is no run {ref!r}"
+        newest = ", ".join((found or ids)[:-4:-1])
+        raise UsageError(f"{problem}. Give latest, previous or an id; the newest are {newest}.")
+
+    def previous(self, run: RunRecord) -> RunRecord | None:
+        """The last complete, unfiltered and fresh run of the same experiment before this one."""
+        run_id = self._last_whole_run(run.run_id, [run.experiment])
+        return self.runs(run.experiment, run_id)[0] if run_id else None
+
+    def attempts(
+        self,
+        run_id: str,
+        experiment: str | None = None,
+        eval_id: str | Collection[str] | None = None,
+        *,
+        tables: Iterable[str] = ATTEMPT_TABLES,
+    ) -> list[AttemptResult]:
+        """Whole attempts, by experiment, eval and number. Fewer `tables` leave the rest empty."""
+        run = self.only(run_id)
+        where, parameters = _matching(experiment=experiment, eval_id=eval_id)
+        found: dict[AttemptKey, Rows] = defaultdict(lambda: defaultdict(list))
+        for table in {"attempts", *tables}:
+            query = f"from {table} where {where} order by {_ORDER.get(table, 'position')}"
+            for row in run.rows(query, parameters):
+                key = AttemptKey(*(row.pop(name) for name in AttemptKey._fields))
+                found[key][table].append(row)
+        return [
+            assemble(key, self._whole(found[key]))
+            for key in sorted(found)
+            if "attempts" in found[key]
+        ]
+
+    def source(self, run_id: str, file: str) -> str | None:
+        """The text that a project file had in this run."""
+        found = self.only(run_id).rows("select text from sources where file = ?", [file])
+        return next((self._whole(row["text"]) for row in found), None)
+
+    def _whole(self, value: Any) -> Any:
+        with reporting(self.store.place, "read"):
+            return side_files.restore(value, self.store.place)
+
+    def _before(self, run_id: str) -> str:
+        experiments = [run.experiment for run in self.runs(run_id=run_id)]
+        if earlier := self._last_whole_run(run_id, experiments):
+            return earlier
+        raise UsageError(
+            f"There is no complete, unfiltered, fresh run of {', '.join(experiments)} "
+            f"before {run_id}. Name a run by its id instead."
+        )
+
+    def _last_whole_run(self, before: str, experiments: list[str]) -> str | None:
+        query = """
+            select run_id from runs
+            where list_contains($1, experiment) and status = 'completed'
+                and not filtered and reused = 0 and rescored_from is null
+            group by run_id having count(*) = len($1) order by run_id desc limit 1
+        """
+        earlier = [run_id for run_id in self.run_ids() if run_id < before]
+        for candidates in filter(None, (earlier[-_RECENT:], earlier[:-_RECENT])):
+            for row in self.only(*candidates).rows(query, [experiments]):
+                return str(row["run_id"])
+        return None
+
+    def _with_views(self, tables: Iterable[str]) -> Connection:
+        kind = self._view_kind
+        for table in set(tables) - self._views:
+            with reporting(self.store.place, "read"):
+                rows = self._snapshot.select(table, self._run_ids)
+            self._connection.execute(f"create {kind} {table} with (defer_binding) as {rows}")
+            self._views.add(table)
+        return self._connection
+
+
+def _tables_in(query: str) -> Collection[str]:
+    """The tables that a query may mean. One that names none, like `show tables`, means all."""
+    return set(re.findall(r"\w+", query.lower())) & TABLES.keys() or TABLES
+
+
+def _matching(**wanted: str | Collection[str] | None) -> tuple[str, dict[str, object]]:
+    conditions, parameters = ["true"], dict[str, object]()
+    for name, value in wanted.items():
+        if isinstance(value, str):
+            conditions.append(f"{name} = ${name}")
+            parameters[name] = value
+        elif value is not None:
+            conditions.append(f"{name} in (select unnest(${name}::varchar[]))")
+            parameters[name] = list(value)
+    return " and ".join(conditions), parameters

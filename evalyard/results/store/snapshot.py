@@ -1,0 +1,60 @@
+"""The store at one moment: which files make up each table, live and killed runs included."""
+
+import shutil
+import tempfile
+import uuid
+from collections.abc import Collection
+from pathlib import Path
+
+from evalyard.results.store import layout, staging
+from evalyard.results.store.backends.protocol import Entry, Place
+from evalyard.results.store.writer import killed, read_record
+
+
+class Snapshot:
+    """It writes nothing to the store. `discard` removes its copies of journals."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self.scratch = Path(tempfile.gettempdir(), f"evalyard-{uuid.uuid4().hex}")
+        # Journals first: one that ends meanwhile has its Parquet files in place by then.
+        self._journals = [
+            journal for folder in layout.journals(place) if (journal := self._stage(folder))
+        ]
+        self._files: dict[str, list[Entry]] = {}
+        for entry in place.entries(layout.RESULTS):
+            folder, _, name = entry.name.rpartition("/")
+            if name.endswith(".parquet") and not name.startswith("."):
+                self._files.setdefault(folder.rpartition("/")[2], []).append(entry)
+
+    def run_ids(self) -> list[str]:
+        """Oldest first. They come from the files' names, so no file is opened."""
+        stored = (layout.run_of(entry.name) for entry in self._files.get("runs", ()))
+        return sorted({*stored, *(journal.run.run_id for journal in self._journals)})
+
+    def select(self, table: str, run_ids: Collection[str] | None) -> str:
+        """SQL for the table's rows: those of these runs, or of all."""
+        journals = [one for one in self._journals if run_ids is None or one.run.run_id in run_ids]
+        # Only the files of runs that have a journal need to be checked against one.
+        journalled = {journal.run.run_id for journal in journals}
+        settled: list[Entry] = []
+        reopened: list[Entry] = []
+        for entry in self._files.get(table, ()):
+            run_id = layout.run_of(entry.name)
+            if run_ids is None or run_id in run_ids:
+                (reopened if run_id in journalled else settled).append(entry)
+        parts = [staging.select(table, self._place.fetch(settled), [])]
+        if journals:
+            parts.append(staging.select(table, self._place.fetch(reopened), journals))
+        return " union all by name ".join(parts)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _stage(self, folder: str) -> staging.Staged | None:
+        run = read_record(self._place, folder)
+        if run is None:
+            return None
+        self.scratch.mkdir(mode=0o700, exist_ok=True)
+        live = self._place.is_live(folder)
+        return staging.stage(self._place, run if live else killed(run), self.scratch)

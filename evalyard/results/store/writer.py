@@ -1,0 +1,155 @@
+"""The store's writing side: a journal while a run lasts, and Parquet once it is over."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.errors import StoreError, UsageError
+from evalyard.model.run import RunRecord
+from evalyard.results.store import layout
+from evalyard.results.store.backends.folder import Folder
+from evalyard.results.store.backends.protocol import Place, reporting
+from evalyard.results.store.journal import Journal, results_in
+from evalyard.results.store.sanitize import seal_model
+from evalyard.runtime.digest import digest
+
+
+class Store:
+    """The results in a folder, or behind an fsspec URL. Its failures are `StoreError`s."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.place = _place(location)
+        self.remote = self.place.remote
+
+    def begin(self, run: RunRecord, sources: dict[str, str]) -> "RunWriter":
+        """Starts an experiment's part in a run, or goes on with one that has rows already."""
+        folder = layout.journal_folder(run.run_id, run.experiment)
+        with reporting(self.place, "written"), self.place.workbench() as bench:
+            if self.place.is_live(folder):
+                raise UsageError(
+                    f"Run {run.run_id} of {run.experiment} is still going. "
+                    "Wait for it to end, or interrupt it, before you resume it."
+                )
+            self._recover(folder, bench)
+            return RunWriter(self.place, run, sources)
+
+    def journal(self, run_id: str, experiment: str, shard: str) -> Journal:
+        """A journal for a shard, in any process or on any machine, of a run that has begun."""
+        folder = layout.journal_folder(run_id, experiment)
+        with reporting(self.place, "read"):
+            if read_record(self.place, folder) is None:
+                raise StoreError(
+                    f"Run {run_id} of {experiment} is not in progress at {self.location}. "
+                    "Every machine of a run must use the same store, such as an s3:// URL."
+                )
+        return Journal(self.place, folder, f"shard-{shard}")
+
+    def recover(self) -> list[RunRecord]:
+        """Turns the journals of dead runs into Parquet, and returns those runs, now `killed`."""
+        recovered = []
+        with reporting(self.place, "recovered"):
+            for folder in layout.journals(self.place):
+                if self.place.is_live(folder):
+                    continue
+                with self.place.workbench() as bench:
+                    # Looked at again, since another process may have had its turn meanwhile.
+                    if not self.place.is_live(folder) and (run := self._recover(folder, bench)):
+                        recovered.append(run)
+        return recovered
+
+    def stamp(self) -> str:
+        """Text that changes when the content does, or a run dies. It is cheap enough to poll."""
+        with reporting(self.place, "read"):
+            files = [*map(self.place.entries, (layout.JOURNALS, f"{layout.RESULTS}/runs"))]
+            live = [*map(self.place.is_live, layout.journals(self.place))]
+        return digest(repr((files, live)))
+
+    def _recover(self, folder: str, bench: Path) -> RunRecord | None:
+        run = read_record(self.place, folder)
+        if run is None:
+            self.place.remove(folder)
+            return None
+        run = killed(run)
+        with self.place.claim(folder):
+            return run if _retire(self.place, run, bench) else None
+
+
+class RunWriter(Journal):
+    """Writes one experiment's part in a run, which is live until `finish` or the process ends."""
+
+    def __init__(self, place: Place, run: RunRecord, sources: dict[str, str]) -> None:
+        self._run = run
+        self._folder = layout.journal_folder(run.run_id, run.experiment)
+        self._followed: dict[str, int] = {}
+        with ExitStack() as stack:
+            stack.enter_context(place.claim(self._folder))
+            super().__init__(place, self._folder, "main")
+            stack.callback(self.close)
+            self.add_sources(sources)
+            self.update(run)
+            self._held = stack.pop_all()
+
+    def update(self, run: RunRecord) -> None:
+        """Replaces the run's record."""
+        content = seal_model(run).model_dump_json().encode()
+        with reporting(self._place, "written"):
+            self._place.write(layout.record_file(self._folder), content)
+
+    def follow(self) -> list[AttemptResult]:
+        """What shards have appended since the last call."""
+        results: list[AttemptResult] = []
+        with reporting(self._place, "read"):
+            for name, size, _ in layout.segments(self._place.entries(self._folder)):
+                start = self._followed.get(name, 0)
+                if size > start and not name.startswith(self.stem):
+                    new = self._place.read(name, start) or b""
+                    lines = new[: new.rfind(b"\n") + 1]
+                    self._followed[name] = start + len(lines)
+                    results += results_in(lines, self._run.run_id, self._run.experiment)
+        return results
+
+    def finish(self, run: RunRecord) -> None:
+        """Writes the Parquet files. If that fails, the journal stays readable and recoverable."""
+        with reporting(self._place, "written"), self._held:
+            self.update(run)
+            with self._place.workbench() as bench:
+                _retire(self._place, seal_model(run), bench)
+
+
+def read_record(place: Place, folder: str) -> RunRecord | None:
+    """The record of the run whose journal this is, or `None` if that journal is over."""
+    name = layout.record_file(folder)
+    content = place.read(name)
+    try:
+        return None if content is None else RunRecord.model_validate_json(content)
+    except ValueError:
+        raise StoreError(
+            f"{place.location}/{name} is damaged. Move its folder out of the store to go on."
+        ) from None
+
+
+def killed(run: RunRecord) -> RunRecord:
+    return run.model_copy(update={"status": "killed"})
+
+
+def _retire(place: Place, run: RunRecord, bench: Path) -> bool:
+    """Replaces the journal by Parquet files. It is false if another machine did so first."""
+    from evalyard.results.store.parquet import write_tables
+    from evalyard.results.store.staging import stage
+
+    folder = layout.journal_folder(run.run_id, run.experiment)
+    if (journal := stage(place, run, bench)) is None:
+        return False
+    write_tables(place, journal, bench)
+    place.remove(layout.record_file(folder))
+    place.remove(folder)
+    return True
+
+
+def _place(location: str) -> Place:
+    if "://" not in location or location.startswith("file://"):
+        return Folder(location.removeprefix("file://"))
+    from evalyard.results.store.backends.bucket import Bucket
+
+    return Bucket(location)

@@ -1,0 +1,1 @@
+"""The built-in backends: local, Docker and the hosted providers."""

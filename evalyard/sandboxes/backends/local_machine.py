@@ -1,0 +1,153 @@
+"""A local sandbox while it runs: the host's end of its supervisor."""
+
+import asyncio
+import marshal
+import os
+import shlex
+import signal
+import socket
+import subprocess
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from evalyard.model.errors import SandboxError
+from evalyard.sandboxes.backends.pipes import Pipes, relay
+from evalyard.sandboxes.processes import TAG, Running, with_descendants
+from evalyard.sandboxes.protocol import Command, Layout, Process, Sink
+
+SANDBOX_TAG = "EVALYARD_SANDBOX"
+_GONE = "The local sandbox has stopped."
+
+
+class LocalMachine:
+    def __init__(self, folder: Path, layout: Layout, env: Mapping[str, str], user: int | None):
+        self.id = folder.name
+        self.layout = layout
+        self.kept = False
+        self._env = {**env, SANDBOX_TAG: self.id}
+        self._user = user
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._socket, self._far = socket.socketpair()
+
+    async def start(self, argv: list[str]) -> None:
+        """Starts the supervisor, in a session of its own so that Ctrl-C does not reach it."""
+        with self._far:
+            self._supervisor = subprocess.Popen(
+                argv,
+                stdin=self._far.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                cwd="/",
+                env={"LANG": "C.UTF-8"},
+                start_new_session=True,
+            )
+        assert self._supervisor.stderr
+        self._socket.setblocking(False)
+        with self._supervisor.stderr as errors:
+            if not await asyncio.get_running_loop().sock_recv(self._socket, 1):
+                raise SandboxError(errors.read().decode(errors="replace").strip())
+        self._socket.settimeout(30)
+
+    def stop(self) -> None:
+        """Ends every process. It blocks."""
+        with self._socket, suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.settimeout(5)
+            try:
+                self._socket.recv(1)  # Its end closes when it exits.
+            except TimeoutError:
+                assert self._supervisor
+                os.killpg(self._supervisor.pid, signal.SIGKILL)
+        if self._supervisor:
+            self._supervisor.wait()
+
+    async def keep(self) -> str:
+        self.kept = True
+        return f"cd {shlex.quote(str(self.layout.host_workdir))}"
+
+    async def exec(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+        process = await self.spawn(command)
+        try:
+            process.stdin.write(command.stdin)
+            process.stdin.close()
+            await asyncio.gather(relay(process.stdout, stdout), relay(process.stderr, stderr))
+            return await process.wait()
+        finally:
+            process.close()
+
+    async def spawn(self, command: Command) -> Process:
+        pipes = Pipes()
+        report, far_report = socket.socketpair()
+        report.setblocking(False)
+        try:
+            self._request(command, [*pipes.far, far_report.fileno()])
+        except OSError as error:
+            raise SandboxError(_GONE) from error
+        finally:
+            far_report.close()
+            for fd in pipes.far:
+                os.close(fd)
+        told = bytearray()
+
+        async def wait() -> int:
+            told.extend(b"" if told else await asyncio.get_running_loop().sock_recv(report, 8))
+            if not told:
+                raise SandboxError(_GONE)
+            return int(told)
+
+        return await pipes.attach(wait, report.close)
+
+    def _request(self, command: Command, fds: list[int]) -> None:
+        if self._user is not None:
+            for fd in fds[:3]:
+                os.fchown(fd, self._user, self._user)  # Or /dev/stdout could not be opened.
+        env = {**self._env, **command.env}
+        request = marshal.dumps(([*map(os.fsencode, command.argv)], env))
+        socket.send_fds(self._socket, [len(request).to_bytes(4)], fds)
+        self._socket.sendall(request)
+
+
+class PlainMachine(LocalMachine):
+    """With no isolation, its processes are told from the host's by a variable."""
+
+    async def start(self, argv: list[str]) -> None:
+        import psutil
+
+        self._older = set(psutil.pids())
+        await super().start(argv)
+
+    def processes(self) -> list[Running]:
+        return host_processes(self.id, self._older)
+
+    def stop(self) -> None:
+        end_host_processes(self.id, self._older)
+        super().stop()
+
+
+def host_processes(id: str, older: Iterable[int] = ()) -> list[Running]:
+    """The processes of a sandbox that is not isolated. `older` pids are not looked at."""
+    import psutil
+
+    everything, marked = [], []
+    for pid in set(psutil.pids()).difference(older):
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            env = process.environ()
+            numbers = pid, process.ppid(), os.getpgid(pid), process.create_time()
+            ours = env.get(SANDBOX_TAG) == id
+            tag = env.get(TAG) if ours else None
+            everything.append(Running(*numbers, " ".join(process.cmdline()), tag))
+            if ours:
+                marked.append(everything[-1])
+    leaders = {one.pid for one in marked}
+    return with_descendants([*marked, *(p for p in everything if p.group in leaders)], everything)
+
+
+def end_host_processes(id: str, older: Iterable[int] = ()) -> None:
+    for _ in range(50):
+        if not (found := host_processes(id, older)):
+            return
+        for process in found:
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)

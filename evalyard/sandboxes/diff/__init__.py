@@ -1,0 +1,1 @@
+"""What changed in a workdir, from checkpoints to patches."""

@@ -1,0 +1,1 @@
+"""Running hidden tests in a sandbox that an agent has worked in."""

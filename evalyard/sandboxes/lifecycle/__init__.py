@@ -1,0 +1,1 @@
+"""Preparing sandboxes, handing them out, and making sure that none is left."""
