@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
-from evalyard.results.store.sanitize import seal
+from evalyard.results.store.sanitize import sanitize
 from evalyard.results.store.writer import Store
 from evalyard.runtime.secrets import remember
 
@@ -57,7 +57,7 @@ def main() -> None:
         writer = Store(folder).begin(run, {})
         start = time.process_time()
         for name in ids:
-            writer.append(seal(result.model_copy(update={"eval_id": name})))
+            writer.append(sanitize(result.model_copy(update={"eval_id": name})))
         start = _lap(f"masking and journalling {count} attempts", start)
         writer.finish(run.model_copy(update={"status": "completed", "ended_at": now}))
         start = _lap("Parquet, with its imports", start)

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, InstanceOf, JsonValue
 
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.tracing.options import Tracing
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.checking import build
 from evalyard.model.errors import UsageError
 from evalyard.model.evidence import Span
@@ -21,7 +21,7 @@ Hook = Callable[[AgentContext], Any]
 SpanMapper = Callable[[list[Span]], list[Span]]
 
 
-class Agent(Given):
+class Agent(InputModel):
     """Drives the system under test, and turns its output into standard events."""
 
     model_config = ConfigDict(strict=True)

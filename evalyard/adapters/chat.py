@@ -13,7 +13,7 @@ from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.chat import from_chat_completion
 from evalyard.adapters.converters.turns import whole_turn
 from evalyard.adapters.function_tools import FunctionTools
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.checking import build
 from evalyard.model.errors import AuthoringError
 from evalyard.model.events import ActionCalled, ActionResult, Event
@@ -25,7 +25,7 @@ from evalyard.scoring.tokens import combined
 _STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 
 
-class _Options(Given):
+class _Options(InputModel):
     base_url: Annotated[StrictStr, Field(pattern=r"^https?://[^/\s]")]
     api_key_env: Annotated[StrictStr | None, AfterValidator(key_variable)]
     model: StrictStr | None

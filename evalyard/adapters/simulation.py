@@ -9,7 +9,7 @@ from pydantic import AfterValidator, StrictStr, StringConstraints
 from evalyard.adapters.completions import Endpoint, Json
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.chat import from_chat_completion
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.checking import build
 from evalyard.model.errors import AgentError, AuthoringError
 from evalyard.model.events import Message
@@ -31,7 +31,7 @@ not all at once, and make up no fact that the goal does not give. When the goal 
 clear that it cannot be, reply with {stop} and nothing else."""
 
 
-class SimulatedUser(Given):
+class SimulatedUser(InputModel):
     """Holds no conversation of its own, so one instance serves any number of attempts."""
 
     goal: Annotated[StrictStr, StringConstraints(strip_whitespace=True, min_length=1)]

@@ -6,22 +6,22 @@ from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from evalyard.authoring.locations import Place
+from evalyard.authoring.locations import SourceLocation
 from evalyard.model.errors import AuthoringError
 
 T = TypeVar("T")
 
 
-def never_awaited(name: str, place: Place) -> AuthoringError:
+def never_awaited(name: str, place: SourceLocation) -> AuthoringError:
     return AuthoringError(
         f"{place}: {name} was never awaited. Put `await` before it: {place.source}"
     )
 
 
 @dataclass(eq=False)
-class _Call:
+class _AsyncCall:
     name: str
-    place: Place
+    place: SourceLocation
     work: Coroutine[Any, Any, Any]
     handed_out: Coroutine[Any, Any, Any] = field(init=False)
     task: asyncio.Task[Any] | None = None
@@ -29,17 +29,17 @@ class _Call:
 
 class OpenCalls:
     def __init__(self) -> None:
-        self._open: dict[_Call, None] = {}
+        self._open: dict[_AsyncCall, None] = {}
 
     def track(
-        self, name: str, place: Place, work: Coroutine[Any, Any, T]
+        self, name: str, place: SourceLocation, work: Coroutine[Any, Any, T]
     ) -> Coroutine[Any, Any, T]:
-        call = _Call(name, place, work)
+        call = _AsyncCall(name, place, work)
         call.handed_out = handed_out = self._run(call, work)
         self._open[call] = None
         return handed_out
 
-    async def _run(self, call: _Call, work: Coroutine[Any, Any, T]) -> T:
+    async def _run(self, call: _AsyncCall, work: Coroutine[Any, Any, T]) -> T:
         if call not in self._open:
             raise asyncio.CancelledError
         call.task = asyncio.current_task()
@@ -72,5 +72,5 @@ class OpenCalls:
         return never_awaited(forgotten[0].name, forgotten[0].place) if forgotten else None
 
 
-def _was_cancelled(call: _Call) -> bool:
+def _was_cancelled(call: _AsyncCall) -> bool:
     return inspect.getcoroutinestate(call.handed_out) == inspect.CORO_CLOSED

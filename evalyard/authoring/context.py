@@ -10,9 +10,9 @@ from evalyard.authoring.driver import Driver
 from evalyard.authoring.files import FileRef
 from evalyard.authoring.handle import Handle, group
 from evalyard.authoring.judging import Judge
-from evalyard.authoring.locations import Place, here
+from evalyard.authoring.locations import SourceLocation, here
 from evalyard.authoring.session import Session
-from evalyard.authoring.signals import Stop
+from evalyard.authoring.signals import StopTest
 from evalyard.model.errors import AuthoringError
 from evalyard.scoring import arguments
 from evalyard.scoring.activity import summarise_activity
@@ -64,7 +64,7 @@ class EvalContext(Session):
     def skip(self, reason: str) -> NoReturn:
         """Ends the test as `skipped`, unless a gate has already failed."""
         self._recorder.skip_reason = arguments.text(reason, "t.skip", "a reason")
-        raise Stop
+        raise StopTest
 
     def check(self, value: Any, matcher: Matcher) -> Handle:
         """Records how the value, as it is now, fares under the matcher. The test goes on."""
@@ -83,7 +83,7 @@ class EvalContext(Session):
         _check_arguments("t.require", value, matcher)
         return self._recorder.track("require", self._require(value, matcher, here()))
 
-    async def _require(self, value: Any, matcher: Matcher, place: Place) -> Any:
+    async def _require(self, value: Any, matcher: Matcher, place: SourceLocation) -> Any:
         def grade(read: Any) -> Graded:
             nonlocal value
             value = read
@@ -94,7 +94,7 @@ class EvalContext(Session):
 
         gate = Weight("gate", matcher.weight.as_gate().threshold)
         if not await self._recorder.demand(matcher.name, grader, gate, place):
-            raise Stop
+            raise StopTest
         return value
 
 

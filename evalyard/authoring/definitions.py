@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from evalyard.adapters.agent import Agent
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.checking import build, checked
 from evalyard.model.errors import UsageError
 from evalyard.model.settings import MOST_ATTEMPTS, Count, JudgeSettings, Limits, TelemetrySettings
@@ -71,7 +71,7 @@ SandboxBackend = Annotated[Any, AfterValidator(_a_backend)]
 Reporters = Sequence[Annotated[Any, AfterValidator(_a_reporter)]]
 
 
-class Eval(Given):
+class Eval(InputModel):
     """What is tested. It never names an agent or a model."""
 
     test: Annotated[Test, BeforeValidator(_an_async_test)]
@@ -90,7 +90,7 @@ class Eval(Given):
     """This eval's own sandbox, which wins over the experiment's."""
 
 
-class Experiment(Given):
+class Experiment(InputModel):
     """How evals are run: one agent, one model, one set of flags, a repeat count."""
 
     agent: Annotated[Agent, BeforeValidator(_an_agent)]
@@ -111,7 +111,7 @@ class Experiment(Given):
     confirm: StrictBool = False
 
 
-class Config(Given):
+class Config(InputModel):
     """A project's defaults."""
 
     name: StrictStr | dict[str, StrictStr] | None = None

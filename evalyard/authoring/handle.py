@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NoReturn, Self
 
-from evalyard.authoring.locations import Place
+from evalyard.authoring.locations import SourceLocation
 from evalyard.model.errors import AuthoringError
 from evalyard.model.evidence import AssertionResult
 from evalyard.runtime.secrets import clip
@@ -28,7 +28,7 @@ def group(title: str) -> Iterator[None]:
 class Handle(Weighted):
     """A recorded assertion. `at_least`, `gate` and `optional` change it, and the last call wins."""
 
-    def __init__(self, name: str, weight: Weight, place: Place) -> None:
+    def __init__(self, name: str, weight: Weight, place: SourceLocation) -> None:
         self.name = name
         self.weight = weight
         self._place = place

@@ -16,7 +16,7 @@ _AUTHORING = os.path.dirname(__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-class Place(NamedTuple):
+class SourceLocation(NamedTuple):
     loc: Loc
     source: str
 
@@ -24,7 +24,7 @@ class Place(NamedTuple):
         return f"{self.loc.file}:{self.loc.line}"
 
 
-def here() -> Place:
+def here() -> SourceLocation:
     """The place of the nearest caller outside this package."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_AUTHORING):
@@ -32,7 +32,7 @@ def here() -> Place:
     return _place(frame.f_code.co_filename, frame.f_code, frame.f_lasti, frame.f_lineno)
 
 
-def raised_at(traceback: TracebackType | None) -> Place | None:
+def raised_at(traceback: TracebackType | None) -> SourceLocation | None:
     """The place of a traceback's last frame, unless that is Evalyard's own."""
     while traceback and traceback.tb_next:
         traceback = traceback.tb_next
@@ -42,10 +42,10 @@ def raised_at(traceback: TracebackType | None) -> Place | None:
 
 
 @lru_cache(maxsize=4096)
-def _place(file: str, code: CodeType, offset: int, line: int) -> Place:
+def _place(file: str, code: CodeType, offset: int, line: int) -> SourceLocation:
     # `file` is part of the key because equal code in two files compares equal.
     _, last, column, _ = next(islice(code.co_positions(), offset // 2, None))
     lines = linecache.getlines(file)[line - 1 : last or line]
     source = " ".join(text.strip() for text in lines).replace("( ", "(").replace(", )", ")")
     loc = Loc(file=project_relative(file), line=line, column=None if column is None else column + 1)
-    return Place(loc, clip(source if len(lines) > 1 else "".join(lines).strip(), 500))
+    return SourceLocation(loc, clip(source if len(lines) > 1 else "".join(lines).strip(), 500))

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from evalyard.authoring.awaiting import OpenCalls
 from evalyard.authoring.gaps import Gap, Gaps
 from evalyard.authoring.handle import Handle
-from evalyard.authoring.locations import Place, here
+from evalyard.authoring.locations import SourceLocation, here
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.model.evidence import AssertionResult
 from evalyard.scoring.evidence import unverifiable
@@ -47,7 +47,7 @@ class Recorder:
         self._ended = False
 
     def record(
-        self, name: str, grader: Grader, weight: Weight = GATE, place: Place | None = None
+        self, name: str, grader: Grader, weight: Weight = GATE, place: SourceLocation | None = None
     ) -> Handle:
         """Grades now, as far as can be done without waiting."""
         handle = self._add(name, weight, place)
@@ -64,7 +64,7 @@ class Recorder:
         return handle
 
     def defer(
-        self, name: str, grader: Grader, weight: Weight = GATE, place: Place | None = None
+        self, name: str, grader: Grader, weight: Weight = GATE, place: SourceLocation | None = None
     ) -> Handle:
         """Grades after the test, unless it is skipped."""
         handle = self._add(name, weight, place)
@@ -72,7 +72,9 @@ class Recorder:
         del self._gaps_before[handle]  # It will see every turn.
         return handle
 
-    async def demand(self, name: str, grader: Grader, weight: Weight, place: Place) -> bool:
+    async def demand(
+        self, name: str, grader: Grader, weight: Weight, place: SourceLocation
+    ) -> bool:
         """Grades now, waiting if need be, and says whether it passed."""
         handle = self._add(name, weight, place)
         graded = await _settle(grader)
@@ -144,7 +146,7 @@ class Recorder:
     async def _judge(self, handle: Handle, question: Question) -> None:
         self._grades[handle] = await self._ask(question)
 
-    def _add(self, name: str, weight: Weight, place: Place | None) -> Handle:
+    def _add(self, name: str, weight: Weight, place: SourceLocation | None) -> Handle:
         place = place or here()
         if self._ended:
             self._refuse_late(name, place)
@@ -153,7 +155,7 @@ class Recorder:
         self._gaps_before[handle] = set(self.gaps.open)
         return handle
 
-    def _refuse_late(self, name: str, place: Place) -> NoReturn:
+    def _refuse_late(self, name: str, place: SourceLocation) -> NoReturn:
         late = f"{place}: {name} ran after the test had ended, in a task that was never awaited."
         self.abort(AuthoringError(late))
 

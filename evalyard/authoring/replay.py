@@ -10,7 +10,7 @@ from evalyard.adapters.agent import Agent
 from evalyard.adapters.context import AgentContext
 from evalyard.authoring.driver import Driver, Sender, User
 from evalyard.authoring.recorder import Recorder
-from evalyard.authoring.signals import Stop
+from evalyard.authoring.signals import StopTest
 from evalyard.model.evidence import TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.turn import TurnInput
@@ -112,7 +112,7 @@ class ReplayDriver(Driver):
     def _stop(self) -> NoReturn:
         # As after a skip, no judge is paid for a verdict that will not be used.
         self.recorder.skip_reason = "the recording ends here"
-        raise Stop
+        raise StopTest
 
 
 def _change(then: TurnInput, now: TurnInput) -> str | None:

@@ -16,7 +16,7 @@ from evalyard.authoring.locations import raised_at
 from evalyard.authoring.recorder import Recorder, recording
 from evalyard.authoring.replay import RecordedAgent, ReplayDriver
 from evalyard.authoring.signals import AdapterFailure as AdapterFailure
-from evalyard.authoring.signals import Stop
+from evalyard.authoring.signals import StopTest
 from evalyard.authoring.signals import TurnFailed as TurnFailed
 from evalyard.model.errors import AuthoringError
 from evalyard.model.evidence import AssertionResult, ToolCall, TurnRecord
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from evalyard.sandboxes.diff.changes import Changes
 
 
-class Trial:
+class TestRunner:
     """Its properties can be read at any time, also after a cancellation."""
 
     def __init__(
@@ -92,7 +92,7 @@ class Trial:
         if isinstance(error, BaseExceptionGroup):
             left = [found for one in error.exceptions if (found := self._unexplained(one))]
             return left[0] if left else None
-        if isinstance(error, Stop) or RECORDED in getattr(error, "__notes__", ()):
+        if isinstance(error, StopTest) or RECORDED in getattr(error, "__notes__", ()):
             return None
         if isinstance(error, AssertionError) and (place := raised_at(error.__traceback__)):
             failed = Grade(0.0, str(error) or "the assertion is false")

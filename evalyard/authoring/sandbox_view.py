@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 from evalyard.authoring.diff_view import Diff
 from evalyard.authoring.files import FileRef
 from evalyard.authoring.handle import Handle
-from evalyard.authoring.locations import Place, here
+from evalyard.authoring.locations import SourceLocation, here
 from evalyard.authoring.recorder import Recorder
 from evalyard.authoring.tampering import no_tampering, tests_passed, untouched
 from evalyard.model.errors import AuthoringError
@@ -157,7 +157,7 @@ class SandboxView:
         run: Callable[..., Pending[CommandResult]],
         allowed: Sequence[str],
         options: CommandOptions,
-        place: Place,
+        place: SourceLocation,
     ) -> CommandResult:
         members = await self._sandbox.read_local(tests_dir, ignore=["__pycache__/"])
         if not members:

@@ -12,9 +12,9 @@ from evalyard.adapters.context import AgentContext
 from evalyard.authoring.answers import RequestFilter, answering, why_not_one
 from evalyard.authoring.driver import Driver, Sender, User
 from evalyard.authoring.files import attachment
-from evalyard.authoring.locations import Place, here
+from evalyard.authoring.locations import SourceLocation, here
 from evalyard.authoring.scoped import Scoped
-from evalyard.authoring.signals import Stop
+from evalyard.authoring.signals import StopTest
 from evalyard.authoring.turn_view import TurnView
 from evalyard.model.checking import explain
 from evalyard.model.errors import AuthoringError
@@ -110,7 +110,7 @@ class Session(Scoped):
 
         self._recorder.record(name, grader)
         if len(fitting) != 1:
-            raise Stop
+            raise StopTest
         return fitting[0]
 
     def respond(self, *answers: str | Answer) -> Sending:
@@ -130,7 +130,7 @@ class Session(Scoped):
         arguments.count(max_turns, "converse(max_turns=)", least=1)
         return self._recorder.track("converse", self._converse(user, max_turns, here()))
 
-    async def _converse(self, user: User, max_turns: int, place: Place) -> list[TurnView]:
+    async def _converse(self, user: User, max_turns: int, place: SourceLocation) -> list[TurnView]:
         identity = repr((user, max_turns, len(self._scope().turns)))
         sender = Sender(self._number, self._ctx, place.loc, sha256(identity.encode()).hexdigest())
         turns: list[TurnView] = []

@@ -1,7 +1,7 @@
 """The exceptions that end a test."""
 
 
-class Stop(BaseException):
+class StopTest(BaseException):
     """A failed `require` or a skip, already recorded. `except Exception` cannot swallow it."""
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
 User = Annotated[
@@ -22,19 +22,19 @@ def _megabytes(size: Any) -> int:
     return int(float(found[1]) * _MEGABYTES[found[2]])
 
 
-class Package(Stored):
+class Package(StoredModel):
     description: str = ""
     keywords: tuple[str, ...] = ()
 
 
-class AgentTable(Stored):
+class AgentTable(StoredModel):
     timeout_sec: PositiveFloat = 3600
     """Harbor's default is no limit, but every attempt here has one."""
     user: User = None
     network_mode: NetworkMode | None = None
 
 
-class VerifierTable(Stored):
+class VerifierTable(StoredModel):
     timeout_sec: PositiveFloat = 600
     env: dict[str, str] = Field(default_factory=dict)
     user: User = None
@@ -44,11 +44,11 @@ class VerifierTable(Stored):
     collect: Any = None
 
 
-class SolutionTable(Stored):
+class SolutionTable(StoredModel):
     env: dict[str, str] = Field(default_factory=dict)
 
 
-class Healthcheck(Stored):
+class Healthcheck(StoredModel):
     command: str
     interval_sec: NonNegativeFloat = 5
     timeout_sec: PositiveFloat = 30
@@ -61,7 +61,7 @@ class Healthcheck(Stored):
         return self.start_period_sec + (self.retries + 1) * (self.timeout_sec + self.interval_sec)
 
 
-class EnvironmentTable(Stored):
+class EnvironmentTable(StoredModel):
     build_timeout_sec: PositiveFloat = 600
     docker_image: str | None = None
     os: str = "linux"
@@ -83,7 +83,7 @@ class EnvironmentTable(Stored):
         return self.network_mode or ("public" if self.allow_internet else "no-network")
 
 
-class TaskConfig(Stored):
+class TaskConfig(StoredModel):
     task: Package = Field(default_factory=Package)
     metadata: dict[str, Any] = Field(default_factory=dict)
     agent: AgentTable = Field(default_factory=AgentTable)

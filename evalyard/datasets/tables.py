@@ -14,14 +14,14 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _DECLARED = re.compile(r"sep=([^\"\r\n])(?=[\r\n])")
 
 
-class Table(NamedTuple):
+class DelimitedTable(NamedTuple):
     delimiter: str
     has_title: bool
     rows: list[tuple[int, dict[str, str]]]
     """Each row with the number of its first line."""
 
 
-def parse_table(text: str, usual: str) -> Table:
+def parse_table(text: str, usual: str) -> DelimitedTable:
     """Reads with the one delimiter that fits. `usual` is the one that the suffix implies."""
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -44,7 +44,7 @@ def parse_table(text: str, usual: str) -> Table:
     return _only([table for table in tables if not table.has_title] or tables)
 
 
-def _only(tables: list[Table]) -> Table:
+def _only(tables: list[DelimitedTable]) -> DelimitedTable:
     if len(tables) > 1:
         cause = f"both {tables[0].delimiter!r} and {tables[1].delimiter!r} split every row evenly."
         raise BadData(f"{cause} Say which is meant with a first line such as sep=;", 1)
@@ -62,12 +62,12 @@ def _header_width(text: str, delimiter: str) -> int:
     return below[0] if below[0] > 1 else 0
 
 
-def _read(text: str, delimiter: str) -> Table:
+def _read(text: str, delimiter: str) -> DelimitedTable:
     top = _top(text, delimiter)
     title = title_length(top)
     is_spaced = bool(top) and {cell[:1] for cell in top[title].cells[1:]} == {" "}
     records = list(_records(text, delimiter, strict=True, skip_spaces=is_spaced))
-    return Table(delimiter, title > 0, named_rows(records, is_spaced))
+    return DelimitedTable(delimiter, title > 0, named_rows(records, is_spaced))
 
 
 def _top(text: str, delimiter: str) -> list[Record]:

@@ -18,7 +18,7 @@ from evalyard.flows.monitor import emit_ending, monitoring, publish_summary
 from evalyard.flows.pool import Pool, Wanted
 from evalyard.flows.session import Session
 from evalyard.flows.sharding.choice import cpu_bound, shards_asked_for, shards_possible
-from evalyard.flows.stops import INTERRUPTED, Budget, Stop
+from evalyard.flows.stops import INTERRUPTED, Budget, StopCause
 from evalyard.model.attempt import Purpose
 from evalyard.results.analysis.wording import counted
 from evalyard.runtime.terminal import printable
@@ -92,10 +92,10 @@ class ExperimentFlow:
             self.session.bench.notice(f"Going on in one process. {stop.message}")
             await self._in_this_process(await ledger.rest(), "planned")
 
-    async def _in_shards(self, shards: int) -> Stop | None:
-        from evalyard.flows.sharding.supervisor import Supervisor
+    async def _in_shards(self, shards: int) -> StopCause | None:
+        from evalyard.flows.sharding.supervisor import ShardDealer
 
-        await Supervisor(self.session, self.ledger, shards).run()
+        await ShardDealer(self.session, self.ledger, shards).run()
         return self.ledger.stop
 
     async def _in_this_process(

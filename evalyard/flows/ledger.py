@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from evalyard.flows.agenda import Agenda
-from evalyard.flows.stops import Stop
+from evalyard.flows.stops import StopCause
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan, PlannedEval
 from evalyard.reporters.dispatch import Dispatcher
 from evalyard.results.store.journal import Journal
-from evalyard.results.store.sanitize import seal
+from evalyard.results.store.sanitize import sanitize
 from evalyard.results.store.writer import Store
 from evalyard.runtime.threads import in_thread
 from evalyard.tasks.job import Job
@@ -37,7 +37,7 @@ class Ledger:
         self.spent = agenda.spent
         self.open = {(each.id, number): (each, number) for each, number in agenda.wanted}
         """The planned attempts that have no row yet, in order."""
-        self.stop: Stop | None = None
+        self.stop: StopCause | None = None
         self.summary: RunSummary | None = None
         self.evals = {each.id: each for each in self.experiment.evals}
         self.on_result: Callable[[AttemptResult], None] = lambda result: None
@@ -74,7 +74,7 @@ class Ledger:
         return list(self.open.values())
 
     def unmade(self, each: PlannedEval, number: int, **fields: Any) -> AttemptResult:
-        return seal(Job(self.plan.run_id, self.experiment, each, number).result(**fields))
+        return sanitize(Job(self.plan.run_id, self.experiment, each, number).result(**fields))
 
     async def finish(self) -> RunSummary:
         """Writes the Parquet files, and sums them up."""
@@ -88,7 +88,7 @@ class Ledger:
 
         stop = self.stop
         if stop is None and self._unjudged:
-            stop = Stop("halted", "Some evals were left out, because their judge cannot work.")
+            stop = StopCause("halted", "Some evals were left out, because their judge cannot work.")
         for each, number in rest:
             self.writer.append(self.unmade(each, number, stop_reason=stop and stop.reason))
         status, message = stop or ("completed", None)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from evalyard.flows.connection import Feed
 from evalyard.flows.limits import Slots, limits_of
-from evalyard.flows.stops import Budget, Stop, Streak
+from evalyard.flows.stops import Budget, StopCause, Streak
 from evalyard.model.attempt import AttemptResult, Purpose, StopReason
 from evalyard.project.plan import ExperimentPlan, PlannedEval
 from evalyard.reporters.failure import gist
-from evalyard.results.store.sanitize import seal
+from evalyard.results.store.sanitize import sanitize
 from evalyard.tasks.failures import Failure
 from evalyard.tasks.job import Job
 from evalyard.tasks.task import run_task
@@ -35,7 +35,7 @@ class Pool:
     purpose: Purpose = "planned"
 
     def __post_init__(self) -> None:
-        self.stop: Stop | None = None
+        self.stop: StopCause | None = None
         self.queue: deque[Wanted] = deque()
         self.finished = 0
         self._peak = 0
@@ -50,7 +50,7 @@ class Pool:
         names = list(limits_of(self.experiment))
         self._slots = Slots(names, self._demand, self._changed.set, self.bench.notice)
 
-    async def run(self, wanted: Iterable[Wanted]) -> Stop | None:
+    async def run(self, wanted: Iterable[Wanted]) -> StopCause | None:
         """Ends when all are done or it is stopped. What never started is not delivered."""
         self.queue.extend(wanted)
         async with self._slots:
@@ -63,7 +63,7 @@ class Pool:
             raise self._error
         return self.stop
 
-    def cancel(self, stop: Stop) -> None:
+    def cancel(self, stop: StopCause) -> None:
         self.stop = self.stop if self.stop and stop.reason != "interrupted" else stop
         for job in list(self._running):
             job.stop(stop.reason)
@@ -79,7 +79,7 @@ class Pool:
         while self.queue and not self.stop:
             running = len(self._running)
             if reason := self._dropped(self.queue[0][0]):
-                await self.deliver(seal(self._next().result(stop_reason=reason)))
+                await self.deliver(sanitize(self._next().result(stop_reason=reason)))
             elif stop := self.budget.stop:
                 self.stop = stop
             elif self._has_room(running) and self._slots.allows(running):
@@ -119,7 +119,7 @@ class Pool:
             self.feed.sent(job.task_run_id or "")
         except Exception as error:
             self._error = self._error or error
-            self.cancel(Stop("halted", str(error)))
+            self.cancel(StopCause("halted", str(error)))
         finally:
             self._running.discard(job)
             self._changed.set()

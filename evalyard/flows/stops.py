@@ -12,12 +12,12 @@ _OPENING = 8
 _ROUNDING = 1e-9
 
 
-class Stop(NamedTuple):
+class StopCause(NamedTuple):
     reason: StopReason
     message: str
 
 
-INTERRUPTED = Stop("interrupted", "The run was interrupted.")
+INTERRUPTED = StopCause("interrupted", "The run was interrupted.")
 
 
 class Budget:
@@ -60,11 +60,11 @@ class Budget:
         return self._cap is None or self.spent + more < self._cap - _ROUNDING
 
     @property
-    def stop(self) -> Stop | None:
+    def stop(self) -> StopCause | None:
         if not self._outlasts(0):
-            return Stop("budget", "The budget is spent. Raise it with --resume --budget.")
+            return StopCause("budget", "The budget is spent. Raise it with --resume --budget.")
         if self._unpriced:
-            return Stop(
+            return StopCause(
                 "halted",
                 f"The budget cannot be enforced, because the cost of {self._unpriced} is unknown. "
                 "Return usage with each turn, and set a price in the config: "
@@ -97,10 +97,10 @@ class Streak:
         return self._count > 1 and lasted > _HOPELESS_AFTER and gist(error) == gist(self._error)
 
     @property
-    def stop(self) -> Stop | None:
+    def stop(self) -> StopCause | None:
         if self._count < _IN_A_ROW:
             return None
-        return Stop(
+        return StopCause(
             "halted",
             f"{_IN_A_ROW} attempts in a row ended on the same error: {self._error}\n"
             "  Mend it, and `evalyard run --resume` runs the rest.",

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 from evalyard.model.evidence import AssertionResult, FileChange, Span, ToolCall, TurnRecord
 from evalyard.model.usage import Usage, sum_known
 
@@ -23,14 +23,14 @@ class AttemptKey(NamedTuple):
     attempt: int
 
 
-class Retry(Stored):
+class Retry(StoredModel):
     """A try that was given up for a fresh one."""
 
     reason: str
     cost_usd: float | None = None
 
 
-class AttemptResult(Stored):
+class AttemptResult(StoredModel):
     """It has an `outcome` or, if it was cancelled or never started, a `stop_reason`."""
 
     run_id: str

@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 
 ChangeVerdict = Literal["worse", "better", "no clear change", "inconclusive"]
 ChangeKind = Literal["regressed", "suspect", "fixed", "improved", "flaky"]
 Obstacle = Literal["errors", "no_pairs", "side_reused", "unlike_early_exit"]
 
 
-class Side(Stored):
+class Side(StoredModel):
     """One experiment in one run. Rate, cost and time are means per attempt over paired evals."""
 
     run_id: str
@@ -21,7 +21,7 @@ class Side(Stored):
     passed_after_retry: int = 0
 
 
-class EvalChange(Stored):
+class EvalChange(StoredModel):
     """An eval that changed or is flaky, with its passes out of its attempts on each side."""
 
     eval_id: str
@@ -30,7 +30,7 @@ class EvalChange(Stored):
     b: tuple[int, int]
 
 
-class Comparison(Stored):
+class Comparison(StoredModel):
     """Every change is B minus A. The figures are `None` when no evals pair."""
 
     a: Side

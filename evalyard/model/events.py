@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 
 
-class Loc(Given):
+class Loc(InputModel):
     """A place in the user's source. `file` is relative to the project root where it can be."""
 
     file: str
@@ -15,12 +15,12 @@ class Loc(Given):
     column: int | None = None
 
 
-class InputOption(Given):
+class InputOption(InputModel):
     id: str
     label: str | None = None
 
 
-class InputRequest(Given):
+class InputRequest(InputModel):
     """A question that an agent puts to a person. `action` is the tool awaiting approval."""
 
     id: str | None = None
@@ -31,14 +31,14 @@ class InputRequest(Given):
     options: tuple[InputOption, ...] | None = None
 
 
-class Message(Given):
+class Message(InputModel):
     type: Literal["message"] = "message"
     role: Literal["user", "assistant"]
     text: str
     loc: Loc | None = None
 
 
-class ActionCalled(Given):
+class ActionCalled(InputModel):
     """`name` is the agent's own spelling and `tool` the canonical one."""
 
     type: Literal["action.called"] = "action.called"
@@ -48,43 +48,43 @@ class ActionCalled(Given):
     tool: str | None = None
 
 
-class ActionResult(Given):
+class ActionResult(InputModel):
     type: Literal["action.result"] = "action.result"
     call_id: str
     output: Any = None
     status: Literal["completed", "failed", "rejected"]
 
 
-class SubagentCalled(Given):
+class SubagentCalled(InputModel):
     type: Literal["subagent.called"] = "subagent.called"
     call_id: str
     name: str
     remote_url: str | None = None
 
 
-class SubagentCompleted(Given):
+class SubagentCompleted(InputModel):
     type: Literal["subagent.completed"] = "subagent.completed"
     call_id: str
     output: Any = None
     status: Literal["completed", "failed"]
 
 
-class InputRequested(Given):
+class InputRequested(InputModel):
     type: Literal["input.requested"] = "input.requested"
     request: InputRequest
 
 
-class Thinking(Given):
+class Thinking(InputModel):
     type: Literal["thinking"] = "thinking"
     text: str
 
 
-class Compaction(Given):
+class Compaction(InputModel):
     type: Literal["compaction"] = "compaction"
     reason: str | None = None
 
 
-class ErrorEvent(Given):
+class ErrorEvent(InputModel):
     type: Literal["error"] = "error"
     message: str
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 from evalyard.model.events import Loc
 from evalyard.model.turn import Turn, TurnInput
 from evalyard.model.usage import Usage
@@ -16,7 +16,7 @@ AssertionStatus = Literal["passed", "failed", "unavailable"]
 SpanKind = Literal["model", "tool", "agent", "turn", "other"]
 
 
-class TurnRecord(Stored):
+class TurnRecord(StoredModel):
     """One send. `index` counts from 0 through the attempt; session 0 is the main one."""
 
     index: int
@@ -33,7 +33,7 @@ class TurnRecord(Stored):
     """Identifies the `converse` call, with its simulated user, that wrote the prompt."""
 
 
-class ToolCall(Stored):
+class ToolCall(StoredModel):
     """A call paired with its result. `turn` is the index of the turn that made it."""
 
     call_id: str
@@ -46,7 +46,7 @@ class ToolCall(Stored):
     turn: int = 0
 
 
-class FileChange(Stored):
+class FileChange(StoredModel):
     """One path of the diff. `patch` is `None` for a binary file or one over 1 MiB."""
 
     path: str
@@ -54,7 +54,7 @@ class FileChange(Stored):
     patch: str | None = None
 
 
-class Span(Stored):
+class Span(StoredModel):
     """Times are epoch seconds. `call_id` links the span to a tool call."""
 
     trace_id: str
@@ -70,7 +70,7 @@ class Span(Stored):
     call_id: str | None = None
 
 
-class AssertionResult(Stored):
+class AssertionResult(StoredModel):
     """`source` is the text of the line at `loc`. A judge fills the last three fields."""
 
     name: str

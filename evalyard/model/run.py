@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 
 RunStatus = Literal["running", "completed", "interrupted", "halted", "budget", "killed"]
 
 
-class RunSettings(Stored):
+class RunSettings(StoredModel):
     """An experiment's settings, resolved."""
 
     agent: str
@@ -31,7 +31,7 @@ class RunSettings(Stored):
     confirm: bool = False
 
 
-class Findings(Stored):
+class Findings(StoredModel):
     """What `--confirm` established. The failures of `excused` evals do not fail the run."""
 
     regressed: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class Findings(Stored):
     suite_dropped: bool = False
 
 
-class RunRecord(Stored):
+class RunRecord(StoredModel):
     """A row of `runs`. Run ids sort by starting time."""
 
     run_id: str

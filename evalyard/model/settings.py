@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat
 
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 
 MOST_ATTEMPTS = 2_000_000
 """Of one experiment in one run. Its plan is held in memory."""
@@ -26,7 +26,7 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Limits = Annotated[dict[str, Count], AfterValidator(_prefect_takes)]
 
 
-class JudgeSettings(Given):
+class JudgeSettings(InputModel):
     """An OpenAI-compatible endpoint. There is no default model."""
 
     model: str | None = None
@@ -35,7 +35,7 @@ class JudgeSettings(Given):
     timeout: PositiveFloat = 180
 
 
-class TelemetrySettings(Given):
+class TelemetrySettings(InputModel):
     """`host` is the name given to the agent, and `bind` the address listened on."""
 
     host: str | None = None
@@ -43,7 +43,7 @@ class TelemetrySettings(Given):
     bind: str | None = None
 
 
-class Installation(Given):
+class Installation(InputModel):
     """How to install an agent's program, once per image.
 
     `script` is bash that installs under `$PREFIX`; `$PREFIX/bin` is then on every sandbox's

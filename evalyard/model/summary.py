@@ -4,14 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 from evalyard.model.comparison import Comparison
 from evalyard.model.run import RunRecord
 
 Verdict = Literal["passed", "failed", "errored", "skipped", "incomplete"]
 
 
-class Counts(Stored):
+class Counts(StoredModel):
     """How many planned attempts ended each way."""
 
     passed: int = 0
@@ -35,7 +35,7 @@ class EvalSummary(Counts):
     cached: bool = False
 
 
-class Rates(Stored):
+class Rates(StoredModel):
     """Over the `evals` that have an attempt which counts. What is undefined is `None` or absent."""
 
     evals: int = 0
@@ -46,14 +46,14 @@ class Rates(Stored):
     pass_hat_k: dict[int, float] = Field(default_factory=dict)
 
 
-class Tokens(Stored):
+class Tokens(StoredModel):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
 
 
-class SoftScore(Stored):
+class SoftScore(StoredModel):
     """The mean of an assertion's `count` scores, taken within each eval first."""
 
     mean: float
@@ -91,7 +91,7 @@ class ExperimentSummary(Rates):
     """In discovery order."""
 
 
-class RunSummary(Stored):
+class RunSummary(StoredModel):
     run_id: str
     exit_code: int
     regressed: tuple[str, ...] = ()

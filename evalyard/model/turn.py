@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.errors import AuthoringError
 from evalyard.model.events import Event, InputRequest
 from evalyard.model.usage import Usage
@@ -13,7 +13,7 @@ from evalyard.model.usage import Usage
 TurnStatus = Literal["completed", "failed", "waiting"]
 
 
-class InputFile(Given):
+class InputFile(InputModel):
     filename: str | None = None
     mime_type: str
     data_base64: str
@@ -23,7 +23,7 @@ class InputFile(Given):
         return f"data:{self.mime_type};base64,{self.data_base64}"
 
 
-class InputResponse(Given):
+class InputResponse(InputModel):
     request_id: str
     option_id: str | None = None
     text: str | None = None
@@ -35,7 +35,7 @@ class InputResponse(Given):
         return self
 
 
-class TurnInput(Given):
+class TurnInput(InputModel):
     """`responses` is present only on a turn that answers the agent's requests."""
 
     text: str
@@ -43,7 +43,7 @@ class TurnInput(Given):
     responses: tuple[InputResponse, ...] | None = None
 
 
-class Turn(Given):
+class Turn(InputModel):
     """One response of an agent. It lists only its own events, in the order they occurred.
 
     `events_complete=True` promises that they are everything the agent did.

@@ -5,13 +5,13 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field, NonNegativeInt
 
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Number = TypeVar("Number", int, float)
 
 
-class Usage(Given):
+class Usage(InputModel):
     """Disjoint token buckets: `input_tokens` excludes cached ones, and output includes reasoning.
 
     `cost_usd` is what was billed, never an estimate. `model` is the one that answered, and
@@ -28,7 +28,7 @@ class Usage(Given):
     per_request: tuple["Usage", ...] = ()
 
 
-class Price(Given):
+class Price(InputModel):
     """US dollars per million tokens. A missing cache price falls back to the input price."""
 
     input_per_mtok: Dollars

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, PositiveInt
 
 from evalyard.authoring.definitions import Config, Eval, Experiment
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.run import RunSettings
 from evalyard.model.settings import JudgeSettings
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class Request(Given):
+class Request(InputModel):
     """What a command or a deployment run asks for. It is small and JSON, so it can travel."""
 
     selector: str | None = None

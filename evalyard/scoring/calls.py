@@ -13,7 +13,7 @@ class SubagentCall(ToolCall):
     remote_url: str | None = None
 
 
-class Ledger:
+class CallPairing:
     """One session's calls of one kind. A result closes the latest open call with its id."""
 
     def __init__(

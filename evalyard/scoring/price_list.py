@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 from evalyard.model.usage import Price, Usage
 from evalyard.runtime.root import evalyard_home
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, PriceCalculation
 
 
-class _Listing(Stored):
+class _Listing(StoredModel):
     """A name as genai-prices spells it. `model` is `None` for one that it lacks."""
 
     provider: str | None = None

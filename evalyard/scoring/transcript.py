@@ -15,7 +15,7 @@ from evalyard.model.events import (
 )
 from evalyard.model.evidence import ToolCall, TurnRecord
 from evalyard.model.usage import Usage, sum_known, total_usage
-from evalyard.scoring.calls import Ledger, SubagentCall
+from evalyard.scoring.calls import CallPairing, SubagentCall
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Transcript:
 
     def __init__(self) -> None:
         self.turns: list[TurnRecord] = []
-        self._tools: dict[int, Ledger] = {}
-        self._subagents: dict[int, Ledger] = {}
+        self._tools: dict[int, CallPairing] = {}
+        self._subagents: dict[int, CallPairing] = {}
 
     @property
     def reports_actions(self) -> bool:
@@ -78,8 +78,8 @@ class Transcript:
         insort(self.turns, record, key=attrgetter("index"))
         session = record.session
         if session not in self._tools:
-            self._tools[session] = Ledger(ToolCall, ActionCalled, ActionResult)
-            self._subagents[session] = Ledger(SubagentCall, SubagentCalled, SubagentCompleted)
+            self._tools[session] = CallPairing(ToolCall, ActionCalled, ActionResult)
+            self._subagents[session] = CallPairing(SubagentCall, SubagentCalled, SubagentCompleted)
         calls, subagents = self._tools[session].add(record), self._subagents[session].add(record)
         label = f"turn {record.index + 1}"
         return Scope(label, (record,), calls, subagents, self, with_prompts=False)
@@ -96,6 +96,6 @@ class Transcript:
         )
 
 
-def _in_order(ledgers: Iterable[Ledger]) -> tuple[ToolCall, ...]:
+def _in_order(ledgers: Iterable[CallPairing]) -> tuple[ToolCall, ...]:
     calls = [call for ledger in ledgers for call in ledger.calls]
     return tuple(sorted(calls, key=attrgetter("turn")))

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from evalyard.adapters.context import AgentContext
-from evalyard.authoring.runner import Trial
+from evalyard.authoring.runner import TestRunner
 from evalyard.model.attempt import AttemptResult, Phase
 from evalyard.model.frozen import read_only
 from evalyard.project.footprint import note_read
@@ -35,7 +35,7 @@ class Attempt:
         self.job = job
         self.bench = bench
         self.failure: Failure | None = None
-        self.trial: Trial | None = None
+        self.trial: TestRunner | None = None
         settings = job.experiment.settings
         self._context = AgentContext(
             eval_id=job.eval.id,
@@ -90,7 +90,7 @@ class Attempt:
             self._cleanups.append(("Closing the trace receiver", self._trace.close))
             context.telemetry = self._trace.telemetry
         self._enter("setup")
-        self.trial = Trial(
+        self.trial = TestRunner(
             agent=job.agent,
             context=context,
             changes=self._changes,

@@ -6,7 +6,7 @@ from typing import Literal
 from evalyard.adapters.agent import Agent
 from evalyard.adapters.context import AgentContext
 from evalyard.model.attempt import AttemptResult
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.turn import Turn, TurnInput
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
 from evalyard.reporters.failure import reason
@@ -15,7 +15,7 @@ from evalyard.tasks.local import run_attempts
 Status = Literal["sound", "vacuous", "unsolvable", "unchecked", "skipped"]
 
 
-class Finding(Given):
+class Finding(InputModel):
     """What was found about an eval. Only one that is both vacuous and unsolvable has two."""
 
     eval_id: str

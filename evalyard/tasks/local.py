@@ -17,7 +17,7 @@ async def run_attempts(
     plan: Plan,
     wanted: Sequence[tuple[ExperimentPlan, PlannedEval, int, Agent]],
 ) -> list[AttemptResult]:
-    """Tries each once, and gives the sealed results in the same order."""
+    """Tries each once, and gives the sanitized results in the same order."""
     jobs = [Job(plan.run_id, exp, each, number, agent=agent) for exp, each, number, agent in wanted]
     if not jobs:
         return []

@@ -4,7 +4,7 @@ from typing import Any
 
 from evalyard.authoring.replay import RecordedAgent, Recording
 from evalyard.model.attempt import AttemptResult
-from evalyard.results.store.sanitize import seal
+from evalyard.results.store.sanitize import sanitize
 from evalyard.scoring.turns import was_cut_short
 from evalyard.tasks.job import Job
 from evalyard.tasks.tries import try_once
@@ -20,7 +20,7 @@ _OF_ITS_AGENT = ("turns", "tool_calls", "activity", "usage", "cost_usd", "cost_p
 
 
 async def rescore(old: AttemptResult, job: Job, bench: Workbench) -> AttemptResult:
-    """The sealed result. Where the record cannot decide, it is an `infra` error that says why."""
+    """The sanitized result. Where the record cannot decide, it is an `infra` error that says why."""
     if old.outcome is None:
         return _unchanged(old, job)
     had_sandbox = job.experiment.settings.sandbox is not None or "sandbox" in old.phases
@@ -54,7 +54,7 @@ def _not_rescored(old: AttemptResult, job: Job, why: str) -> AttemptResult:
     # An `infra` error, so that a comparison takes it for neither a regression nor a gain.
     error = {"outcome": "errored", "error": f"{NOT_RESCORED}{why}.", "error_kind": "infra"}
     kept = _fields(old, *_OF_THE_RECORDED_ATTEMPT, *_OF_ITS_AGENT)
-    return seal(job.result(**error).model_copy(update=kept))
+    return sanitize(job.result(**error).model_copy(update=kept))
 
 
 def _fields(result: AttemptResult, *names: str) -> dict[str, Any]:

@@ -1,11 +1,11 @@
-"""What comes of one try: a sealed result, or the wish to be retried."""
+"""What comes of one try: a sanitized result, or the wish to be retried."""
 
 import asyncio
 from contextlib import suppress
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
-from evalyard.results.store.sanitize import seal
+from evalyard.results.store.sanitize import sanitize
 from evalyard.tasks.attempt import Attempt
 from evalyard.tasks.failures import Failure
 from evalyard.tasks.job import Job
@@ -19,7 +19,7 @@ async def try_once(job: Job, bench: Workbench) -> tuple[AttemptResult, Failure |
         with suppress(Exception):
             await until_stopped(job, asyncio.ensure_future(bench.supply(job)))
     if job.stop_reason:
-        return seal(job.result(stop_reason=job.stop_reason)), None
+        return sanitize(job.result(stop_reason=job.stop_reason)), None
     attempt = Attempt(job, bench)
     result = await attempt.perform()
     trial, failure = attempt.trial, attempt.failure
@@ -30,7 +30,7 @@ async def try_once(job: Job, bench: Workbench) -> tuple[AttemptResult, Failure |
 
         result = await classify(result, bench.judges, job.eval.judge)
     retry = failure and len(job.tries) < failure.retries and not (trial and trial.gate_failed)
-    return seal(result), failure if retry else None
+    return sanitize(result), failure if retry else None
 
 
 async def until_stopped(job: Job, waiting: "asyncio.Future[object]") -> None:

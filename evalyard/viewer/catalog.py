@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeVar, cast
 
 from evalyard.model.attempt import AttemptResult
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 from evalyard.model.comparison import Comparison
 from evalyard.model.run import RunRecord, RunStatus
 from evalyard.model.summary import ExperimentSummary
@@ -21,7 +21,7 @@ T = TypeVar("T")
 _BATCH = 500
 
 
-class Entry(Stored):
+class CatalogEntry(StoredModel):
     """A row of `runs` without its list of evals, which may be long."""
 
     run_id: str
@@ -52,7 +52,7 @@ class Catalog:
         self.stamp = store.stamp()
         self.results = Results(store)
         self._last = last
-        self._points: dict[Entry, TrendPoint] = {}
+        self._points: dict[CatalogEntry, TrendPoint] = {}
         self._kept: dict[tuple[object, str], Any] = {}
         self.summary = lru_cache(maxsize=4)(self._summary)
         self.comparison = lru_cache(maxsize=4)(self._comparison)
@@ -74,25 +74,27 @@ class Catalog:
         return fresh
 
     @cached_property
-    def experiments(self) -> dict[str, list[Entry]]:
+    def experiments(self) -> dict[str, list[CatalogEntry]]:
         """Each experiment's runs, oldest first."""
-        query = f"select {', '.join(Entry.model_fields)} from runs order by experiment, run_id"
+        query = (
+            f"select {', '.join(CatalogEntry.model_fields)} from runs order by experiment, run_id"
+        )
         found = defaultdict(list)
         for row in self.results.rows(query):
-            found[row["experiment"]].append(Entry.model_validate(row))
+            found[row["experiment"]].append(CatalogEntry.model_validate(row))
         return {
             name: max(entries[-(self._last or 0) :], current(entries), key=len)
             for name, entries in found.items()
         }
 
     @cached_property
-    def entries(self) -> dict[tuple[str, str], Entry]:
+    def entries(self) -> dict[tuple[str, str], CatalogEntry]:
         """By run id and experiment."""
         runs = self.experiments.values()
         return {(entry.run_id, entry.experiment): entry for entries in runs for entry in entries}
 
     @cached_property
-    def points(self) -> dict[Entry, TrendPoint]:
+    def points(self) -> dict[CatalogEntry, TrendPoint]:
         """The rate and cost of every run."""
         if missing := [entry for entry in self.entries.values() if entry not in self._points]:
             found = trend(self.results, run_ids={entry.run_id for entry in missing})
@@ -104,7 +106,7 @@ class Catalog:
         """How many the store holds, whatever `last` is."""
         return len(self.results.execute("select distinct run_id from runs").fetchall())
 
-    def record(self, entry: Entry) -> RunRecord:
+    def record(self, entry: CatalogEntry) -> RunRecord:
         return self.results.runs(entry.experiment, entry.run_id)[0]
 
     def kept(self, read: Callable[["Catalog", str], T], experiment: str) -> T:
@@ -113,7 +115,9 @@ class Catalog:
             self._kept[read, experiment] = read(self, experiment)
         return cast(T, self._kept[read, experiment])
 
-    def attempts(self, entry: Entry, eval_ids: Sequence[str]) -> Iterator[list[AttemptResult]]:
+    def attempts(
+        self, entry: CatalogEntry, eval_ids: Sequence[str]
+    ) -> Iterator[list[AttemptResult]]:
         """The whole attempts of each of these evals in turn, read a batch at a time."""
         size = max(1, _BATCH // entry.runs)
         for batch in (eval_ids[at : at + size] for at in range(0, len(eval_ids), size)):
@@ -122,13 +126,13 @@ class Catalog:
                 found[result.eval_id].append(result)
             yield from found.values()
 
-    def _summary(self, entry: Entry) -> ExperimentSummary:
+    def _summary(self, entry: CatalogEntry) -> ExperimentSummary:
         return summarise(self.results, entry.run_id, entry.experiment).experiments[0]
 
-    def _comparison(self, a: Entry, b: Entry) -> Comparison:
+    def _comparison(self, a: CatalogEntry, b: CatalogEntry) -> Comparison:
         return compare_runs(self.results, self.record(a), self.record(b))
 
 
-def current(entries: list[Entry]) -> list[Entry]:
+def current(entries: list[CatalogEntry]) -> list[CatalogEntry]:
     """The newest whole run and those after it."""
     return entries[max((at for at, entry in enumerate(entries) if entry.whole), default=0) :]

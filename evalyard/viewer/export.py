@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evalyard.model.errors import UsageError
-from evalyard.viewer.catalog import Catalog, Entry
+from evalyard.viewer.catalog import Catalog, CatalogEntry
 from evalyard.viewer.pages import attempt, compare, experiment, overview, run
 from evalyard.viewer.pages.page import Page
 from evalyard.viewer.rendering import STATIC, Renderer
@@ -96,6 +96,6 @@ def _every_page(catalog: Catalog) -> Iterator[Page]:
         yield from compare.pair_pages(catalog, a, b, changed)
 
 
-def _attempt_pages(catalog: Catalog, entry: Entry) -> Iterator[Page]:
+def _attempt_pages(catalog: Catalog, entry: CatalogEntry) -> Iterator[Page]:
     for attempts in catalog.attempts(entry, catalog.record(entry).eval_ids):
         yield from (attempt.page(catalog, result, attempts) for result in attempts)

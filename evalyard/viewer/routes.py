@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from evalyard.viewer.catalog import Catalog, Entry
+from evalyard.viewer.catalog import Catalog, CatalogEntry
 from evalyard.viewer.pages import attempt, compare, experiment, overview, run
 from evalyard.viewer.pages.page import NotFound, Page
 from evalyard.viewer.paths import slug
@@ -34,13 +34,13 @@ def find(catalog: Catalog, path: str) -> Page:
     raise NotFound(path)
 
 
-def _entry(catalog: Catalog, run_name: str, name: str) -> Entry:
+def _entry(catalog: Catalog, run_name: str, name: str) -> CatalogEntry:
     entries = catalog.experiments[_named(name, catalog.experiments)]
     by_id = {entry.run_id: entry for entry in entries}
     return by_id[_named(run_name, by_id)]
 
 
-def _eval_id(catalog: Catalog, entry: Entry, name: str) -> str:
+def _eval_id(catalog: Catalog, entry: CatalogEntry, name: str) -> str:
     return _named(name, catalog.record(entry).eval_ids)
 
 

@@ -5,7 +5,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from evalyard.model.summary import Verdict
-from evalyard.viewer.catalog import Catalog, Entry, current
+from evalyard.viewer.catalog import Catalog, CatalogEntry, current
 
 MARKS = ("flaky", "regressed", "excused", "reused")
 
@@ -14,11 +14,11 @@ class Standing(NamedTuple):
     """A verdict, the run that gave it, and which of `MARKS` that run's summary gives the eval."""
 
     verdict: Verdict
-    entry: Entry
+    entry: CatalogEntry
     marks: tuple[str, ...] = ()
 
 
-def in_run(catalog: Catalog, entry: Entry) -> dict[str, Standing]:
+def in_run(catalog: Catalog, entry: CatalogEntry) -> dict[str, Standing]:
     summary = catalog.summary(entry)
     flaky, regressed = set(summary.flaky), set(summary.regressed)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from evalyard.model import events
 from evalyard.model.evidence import ToolCall, TurnRecord
-from evalyard.scoring.calls import Ledger, SubagentCall
+from evalyard.scoring.calls import CallPairing, SubagentCall
 
 
 @dataclass(slots=True)
@@ -73,7 +73,7 @@ def _prompt(record: TurnRecord) -> Step:
 
 def _calls(turns: Sequence[TurnRecord], *kind: Any) -> dict[int, deque[ToolCall]]:
     """Each session's calls of one kind, with their results, in the order they were made."""
-    ledgers: dict[int, Ledger] = defaultdict(lambda: Ledger(*kind))
+    ledgers: dict[int, CallPairing] = defaultdict(lambda: CallPairing(*kind))
     for record in turns:
         ledgers[record.session].add(record)
     return {session: deque(ledger.calls) for session, ledger in ledgers.items()}

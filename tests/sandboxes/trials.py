@@ -1,7 +1,7 @@
 """Runs a test function against an agent whose prompt is a bash script, without the runner."""
 
 from evalyard import AgentContext, Turn, define_sandbox_agent
-from evalyard.authoring.runner import Trial
+from evalyard.authoring.runner import TestRunner
 from evalyard.model.settings import JudgeSettings
 from evalyard.sandboxes.diff.changes import Changes
 from evalyard.scoring.cost import Prices
@@ -19,7 +19,7 @@ async def obedient(input, ctx):
 async def attempt(sandbox, test):
     """The assertions that the test recorded."""
     prices = Prices({}, print)
-    trial = Trial(
+    trial = TestRunner(
         agent=obedient,
         context=AgentContext(eval_id="test", sandbox=sandbox),
         changes=Changes(sandbox),

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from evalyard import AgentContext, Turn
 from evalyard.adapters.agent import Agent
-from evalyard.authoring.runner import Trial
+from evalyard.authoring.runner import TestRunner
 from evalyard.model.settings import JudgeSettings
 from evalyard.sandboxes.diff.changes import Changes
 from evalyard.scoring.cost import Prices
@@ -20,7 +20,7 @@ async def attempt(
     notices = []
     prices = Prices(pricing or {}, notices.append)
     async with Judges(prices) as judges:
-        trial = Trial(
+        trial = TestRunner(
             agent=script if isinstance(script, Agent) else scripted_agent(script),
             context=AgentContext(eval_id="test", model=model, sandbox=sandbox),
             changes=sandbox and Changes(sandbox),

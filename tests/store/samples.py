@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
-from evalyard.results.store.sanitize import seal
+from evalyard.results.store.sanitize import sanitize
 
 NOON = datetime(2026, 3, 1, 12, 0, 0, 123456, tzinfo=UTC)
 LOC = {"file": "evals/orders/late_eval.py", "line": 8}
@@ -104,6 +104,6 @@ def save(store, results, record=None, sources=None, status="completed"):
     record = record or run(results[0].run_id, results[0].experiment, eval_ids=ids)
     writer = store.begin(record, sources or {})
     for result in results:
-        writer.append(seal(result))
+        writer.append(sanitize(result))
     writer.finish(ended(record, status))
     return ended(record, status)

@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json
 
 from evalyard.model.evidence import Span
 from evalyard.results.store.reader import Results
-from evalyard.results.store.sanitize import seal
+from evalyard.results.store.sanitize import sanitize
 from evalyard.results.store.schema import TABLES
 from evalyard.results.store.writer import Store
 from evalyard.runtime import secrets
@@ -47,7 +47,7 @@ class Hostile:
 
 
 def sealed_data(value):
-    return seal(attempt(turns=[turn(data=value)])).turns[0].turn.data
+    return sanitize(attempt(turns=[turn(data=value)])).turns[0].turn.data
 
 
 def test_a_credential_is_in_no_file(store, secret):
@@ -67,7 +67,7 @@ def test_a_credential_is_in_no_file(store, secret):
         metadata=value,
     )
     writer = store.begin(record, {"a.py": text})
-    writer.append(seal(result))
+    writer.append(sanitize(result))
     writer.append_spans(result.key, [Span(**SPAN, attributes=value)])
 
     files = [path for path in Path(store.location).rglob("*") if path.is_file()]
@@ -82,21 +82,21 @@ def test_a_credential_is_in_no_file(store, secret):
 def test_a_credential_of_several_lines_is_masked_in_a_diff(secret):
     secrets.remember("MIIEvQIBADANBgkqhkiG\n9w0BAQEFAASCBKcwggSj")
     patch = "+MIIEvQIBADANBgkqhkiG\n+9w0BAQEFAASCBKcwggSj\n"
-    result = seal(attempt(diff=[{"path": "key.pem", "change": "added", "patch": patch}]))
+    result = sanitize(attempt(diff=[{"path": "key.pem", "change": "added", "patch": patch}]))
     assert result.diff[0].patch == "+[masked]\n+[masked]\n"
 
 
 def test_a_credential_is_masked_in_an_address(secret):
-    result = seal(attempt(error=f"401 for /chat?{urlencode({'key': secret})}"))
+    result = sanitize(attempt(error=f"401 for /chat?{urlencode({'key': secret})}"))
     assert result.error == "401 for /chat?key=[masked]"
 
 
 def test_ids_are_never_altered_and_only_masked_turns_are_flagged(secret):
-    result = seal(attempt(secret, experiment=secret, log=[secret]))
+    result = sanitize(attempt(secret, experiment=secret, log=[secret]))
     assert (result.eval_id, result.experiment, result.log) == (secret, secret, ("[masked]",))
     assert not result.masked
-    assert not seal(attempt(turns=[reply("[masked]")])).masked
-    assert seal(attempt(turns=[reply(secret)])).masked
+    assert not sanitize(attempt(turns=[reply("[masked]")])).masked
+    assert sanitize(attempt(turns=[reply(secret)])).masked
 
 
 def test_a_credential_of_digits_is_masked_as_a_number_too(secret):
@@ -131,7 +131,7 @@ def test_cycles_and_endless_depth_are_cut_and_the_original_is_left_alone(store):
         deep = [deep]
     assert sealed_data(loop) == {"shared": [[1], [1]], "self": "[circular]"}
     assert loop["self"] is loop
-    result = seal(attempt(turns=[turn(data=[deep, 10**5000])]))
+    result = sanitize(attempt(turns=[turn(data=[deep, 10**5000])]))
     writer = store.begin(run(), {})
     writer.append(result)
     assert Results(store).attempts("r1") == [result]
@@ -169,7 +169,7 @@ def test_whatever_was_sealed_comes_back_equal(tmp_path):
     @given(texts, values)
     def append(text, value):
         result = attempt(number=len(stored), turns=[turn(data=value)], metadata={"it": value})
-        stored.append(seal(result.model_copy(update={"error": text, "log": (text,)})))
+        stored.append(sanitize(result.model_copy(update={"error": text, "log": (text,)})))
         assert from_json(to_json(stored[-1].metadata)) == stored[-1].metadata
         writer.append(stored[-1])
 

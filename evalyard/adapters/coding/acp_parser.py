@@ -38,7 +38,7 @@ _NO_ACTION = {
 
 
 @dataclass
-class _Call:
+class _ToolCallParts:
     """Its fields come in pieces, so it becomes an event only when the turn is taken."""
 
     id: str
@@ -64,13 +64,13 @@ class AcpTranscript:
     """It outlives a turn, since a call may be closed in a later one."""
 
     def __init__(self) -> None:
-        self._calls: dict[str, _Call] = {}
-        self._entries: list[Event | _Call] = []
+        self._calls: dict[str, _ToolCallParts] = {}
+        self._entries: list[Event | _ToolCallParts] = []
 
     def take(self, lines: Iterable[str], asking: Sequence[Json] = ()) -> tuple[list[Event], bool]:
         """The events of these lines and open requests, and whether every line was understood."""
         understood = read_json_lines(lines, self._read)
-        events = [it.event() if isinstance(it, _Call) else it for it in self._entries]
+        events = [it.event() if isinstance(it, _ToolCallParts) else it for it in self._entries]
         self._entries = []
         return [*events, *map(self._request, asking)], understood
 
@@ -111,7 +111,7 @@ class AcpTranscript:
         call = self._calls.get(id)
         if call is None or (call.closed and update.get("sessionUpdate") == "tool_call"):
             name = update.get("title") or update.get("kind") or "unknown"
-            call = self._calls[id] = _Call(id, str(name))
+            call = self._calls[id] = _ToolCallParts(id, str(name))
             self._entries.append(call)
         call.fields |= {key: value for key, value in update.items() if value is not None}
         if status in ("completed", "failed") and not call.closed:

@@ -26,9 +26,9 @@ _CANCEL_GRACE_S = 3
 
 
 @asynccontextmanager
-async def open_session(settings: "AcpSettings", ctx: AgentContext) -> AsyncIterator["Session"]:
+async def open_session(settings: "AcpSettings", ctx: AgentContext) -> AsyncIterator["AcpSession"]:
     async with ctx.sandbox.spawn(settings.argv, env=trace_env(ctx) | settings.variables) as process:
-        session = Session(settings, process)
+        session = AcpSession(settings, process)
         try:
             await session.start(ctx)
             yield session
@@ -36,7 +36,7 @@ async def open_session(settings: "AcpSettings", ctx: AgentContext) -> AsyncItera
             await session.close()
 
 
-class Session:
+class AcpSession:
     """A prompt stays open across turns while its requests for permission are answered."""
 
     def __init__(self, settings: "AcpSettings", process: Process) -> None:

@@ -28,7 +28,7 @@ _PASSING = re.compile("Connect|Timeout|Protocol|ReadError")
 
 
 def parse_bub(stdout: str) -> Reading:
-    run = _Run()
+    run = _BubRun()
     understood = read_json_lines(stdout.split("\n"), run.read)
     turn = Turn(
         status="completed" if run.finished and not run.failed else "failed",
@@ -39,7 +39,7 @@ def parse_bub(stdout: str) -> Reading:
     return Reading(turn, run.finished, run.trouble)
 
 
-class _Run:
+class _BubRun:
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.requests: list[Usage | None] = []

@@ -44,7 +44,7 @@ _PASSING = re.compile("high demand|at capacity|connection|disconnected|timed out
 
 def parse_codex(stdout: str, rollouts: Mapping[str, Sequence[str]]) -> Reading:
     """`rollouts` has the lines that each thread added in this turn, by thread id."""
-    stream = _Stream()
+    stream = _CodexStream()
     understood = read_json_lines(stdout.split("\n"), stream.read)
     threads = [_Thread(id, id == stream.thread, lines) for id, lines in rollouts.items()]
     if any(thread.is_root and thread.items for thread in threads):
@@ -64,7 +64,7 @@ def parse_codex(stdout: str, rollouts: Mapping[str, Sequence[str]]) -> Reading:
     return Reading(turn, stream.finished, _trouble(stream.failure), stream.thread)
 
 
-class _Stream:
+class _CodexStream:
     def __init__(self) -> None:
         self.thread: str | None = None
         self.finished = False

@@ -13,7 +13,7 @@ from evalyard.adapters.coding.transcript import ProgramOutput, Reading, status_o
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.turns import said
 from evalyard.adapters.tracing.options import Tracing
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.checking import build
 from evalyard.model.events import ErrorEvent
 from evalyard.model.settings import Installation
@@ -31,7 +31,7 @@ def _below_home(path: str) -> str:
     return path.removeprefix("~/")
 
 
-class CommandSettings(Given):
+class CommandSettings(InputModel):
     """What is said of a program that Evalyard does not know."""
 
     argv: Annotated[list[str], Field(min_length=1)]

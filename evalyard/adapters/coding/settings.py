@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.errors import UsageError
 from evalyard.runtime import inputs
 from evalyard.runtime.digest import digest
@@ -31,7 +31,7 @@ def _a_url(url: str) -> str:
 Url = Annotated[str, AfterValidator(_a_url)]
 
 
-class McpServer(Given):
+class McpServer(InputModel):
     """A program in the sandbox (`command`, `args`, `env`) or a service (`url`, `headers`)."""
 
     command: str | None = None
@@ -67,7 +67,7 @@ def _a_skill(given: Path) -> Path:
     return folder
 
 
-class ProgramSettings(Given):
+class ProgramSettings(InputModel):
     version: Annotated[str, AfterValidator(_an_exact_version)] | None = None
     api_key_env: str
     base_url: Url | None = None

@@ -35,7 +35,7 @@ def from_claude_sdk_messages(messages: Iterable[Any], *, partial: bool = False) 
     trouble = trouble_of(last)
     if trouble and not partial:
         raise trouble
-    stream = _Stream(results)
+    stream = _MessageStream(results)
     events = [event for message in messages for event in stream.events(message)]
     if deferred := get(last, "deferred_tool_use"):
         events.append(approval(get(deferred, "id"), get(deferred, "name"), get(deferred, "input")))
@@ -72,7 +72,7 @@ def _failure(result: Any) -> str | None:
     return f"{subtype}: {detail}" if detail else subtype
 
 
-class _Stream:
+class _MessageStream:
     """Reads messages in order, and remembers which calls started subagents."""
 
     def __init__(self, results: list[Any]) -> None:

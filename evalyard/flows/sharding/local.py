@@ -20,12 +20,12 @@ from evalyard.flows.session import Session
 from evalyard.flows.sharding.choice import process_context
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import ShardDied, work
-from evalyard.flows.stops import Stop
+from evalyard.flows.stops import StopCause
 from evalyard.runtime.secrets import mask
 from evalyard.runtime.threads import in_thread
 
 
-async def launch(session: Session, order: ShardOrder) -> Stop | None:
+async def launch(session: Session, order: ShardOrder) -> StopCause | None:
     processes = process_context()
     ours, theirs = processes.Pipe()
     context = cloudpickle.dumps(serialize_context())
@@ -47,7 +47,7 @@ async def launch(session: Session, order: ShardOrder) -> Stop | None:
             raise ShardDied(f"its process ended with {how}") from None
 
 
-def _listen(session: Session, pipe: Connection) -> Stop | None:
+def _listen(session: Session, pipe: Connection) -> StopCause | None:
     while True:
         match pipe.recv():
             case ("notice", text):
@@ -55,7 +55,7 @@ def _listen(session: Session, pipe: Connection) -> Stop | None:
             case ("log", eval_id, attempt, text):
                 session.bench.log(eval_id, attempt, text)
             case ("ended", stop):
-                return Stop(*stop) if stop else None
+                return StopCause(*stop) if stop else None
 
 
 def _main(order: ShardOrder, context: bytes, env: dict[str, str], pipe: Connection) -> NoReturn:

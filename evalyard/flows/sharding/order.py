@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from evalyard.flows.pool import Wanted
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.model.errors import UsageError
 from evalyard.project.loading import load_project
 from evalyard.project.plan import ExperimentPlan, Plan, Request
@@ -17,7 +17,7 @@ from evalyard.project.planning import make_plan
 from evalyard.runtime.digest import digest
 
 
-class ShardOrder(Given):
+class ShardOrder(InputModel):
     run_id: str
     name: str
     project: str | None

@@ -20,7 +20,7 @@ from evalyard.flows.session import Session
 from evalyard.flows.sharding.child import shard_flow
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import ShardDied
-from evalyard.flows.stops import INTERRUPTED, Stop
+from evalyard.flows.stops import INTERRUPTED, StopCause
 from evalyard.model.errors import UsageError
 from evalyard.project.plan import Project
 
@@ -65,7 +65,9 @@ async def shard_deployment(project: Project, work_pool: str) -> ShardDeployment:
     return ShardDeployment(id, fetches_project=False)
 
 
-async def launch(deployment: ShardDeployment, session: Session, order: ShardOrder) -> Stop | None:
+async def launch(
+    deployment: ShardDeployment, session: Session, order: ShardOrder
+) -> StopCause | None:
     given = order.model_copy(update={"project": None}) if deployment.fetches_project else order
     try:
         child = await arun_deployment(
@@ -82,7 +84,7 @@ async def launch(deployment: ShardDeployment, session: Session, order: ShardOrde
         raise ShardDied(cause, began=child.run_count > 0)
     if state.name == "Completed":
         return None
-    return Stop("budget" if state.name == "Budget" else "halted", state.message or "")
+    return StopCause("budget" if state.name == "Budget" else "halted", state.message or "")
 
 
 async def _follow(session: Session, child: FlowRun) -> tuple[FlowRun, State[Any]]:

@@ -12,7 +12,7 @@ from evalyard.flows.ledger import write
 from evalyard.flows.limits import declare_limits
 from evalyard.flows.pool import Pool, Wanted
 from evalyard.flows.sharding.order import ShardOrder
-from evalyard.flows.stops import INTERRUPTED, Budget, Stop
+from evalyard.flows.stops import INTERRUPTED, Budget, StopCause
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.project.plan import Plan
 from evalyard.results.store.writer import Store
@@ -39,17 +39,17 @@ def work(
     tether: Tether,
     notice: Callable[[str], None],
     log: Callable[[str, int, str], None],
-) -> Stop | None:
+) -> StopCause | None:
     try:
         with paused_collector():
             plan, wanted = order.unpack()
     except UsageError as error:
-        return Stop("halted", f"{CANNOT_LOAD}{error}")
+        return StopCause("halted", f"{CANNOT_LOAD}{error}")
     try:
         with connect(sharers=order.sharers) as feed:
             return run_loop(_work(order, plan, wanted, Workbench(plan, notice, log), feed, tether))
     except (UsageError, StoreError) as error:
-        return Stop("halted", str(error))
+        return StopCause("halted", str(error))
 
 
 async def _work(
@@ -59,7 +59,7 @@ async def _work(
     bench: Workbench,
     feed: Feed,
     tether: Tether,
-) -> Stop | None:
+) -> StopCause | None:
     (experiment,) = plan.experiments
     store = Store(plan.project.store)
     with closing(store.journal(plan.run_id, experiment.id, order.name)) as journal:

@@ -12,17 +12,17 @@ from evalyard.flows.session import Session
 from evalyard.flows.sharding import local
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import ShardDied
-from evalyard.flows.stops import INTERRUPTED, Budget, Stop
+from evalyard.flows.stops import INTERRUPTED, Budget, StopCause
 from evalyard.runtime.threads import in_thread
 
 # An attempt that was running at two deaths runs alone, and a death there is its own doing.
 _ALONE_AFTER = 2
 _MOST_FRUITLESS_ROUNDS = 6
 
-Launch = Callable[[Session, ShardOrder], Awaitable[Stop | None]]
+Launch = Callable[[Session, ShardOrder], Awaitable[StopCause | None]]
 
 
-class Supervisor:
+class ShardDealer:
     def __init__(self, session: Session, ledger: Ledger, shards: int) -> None:
         self._session = session
         self._ledger = ledger
@@ -96,7 +96,9 @@ class Supervisor:
             f"A shard died: {cause}. Its unfinished attempts will be retried."
         )
         if self._fruitless >= _MOST_FRUITLESS_ROUNDS:
-            ledger.stop = Stop("halted", f"Shards keep dying before any attempt ends: {cause}.")
+            ledger.stop = StopCause(
+                "halted", f"Shards keep dying before any attempt ends: {cause}."
+            )
         unfinished = [(each, number) for each, number in part if (each.id, number) in ledger.open]
         for each, number in unfinished[: order.concurrency]:
             self._deaths[each.id, number] += 1

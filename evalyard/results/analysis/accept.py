@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
-from evalyard.model.base import Stored
+from evalyard.model.base import StoredModel
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.project.selection import select, select_experiments
 from evalyard.results.analysis.history import newest_verdicts
@@ -14,7 +14,7 @@ from evalyard.results.store.writer import Store
 FOLDER = "accepted"
 
 
-class Acceptance(Stored):
+class Acceptance(StoredModel):
     """While the eval has this hash, its history starts at this run and its failures are known."""
 
     experiment: str
@@ -23,7 +23,7 @@ class Acceptance(Stored):
     run_id: str
 
 
-class Decision(Stored):
+class AcceptDecision(StoredModel):
     """The content of one file. Each decision has its own, so that none can overwrite another."""
 
     accepted: tuple[Acceptance, ...]
@@ -31,7 +31,7 @@ class Decision(Stored):
 
 def accept(
     results: Results, filters: Sequence[str] | None, experiment: str | None = None
-) -> Decision:
+) -> AcceptDecision:
     """Accepts the chosen evals wherever their newest verdict is `failed` or `errored`.
 
     With `None` for `filters` it accepts every eval, passing or not: the suite's new normal.
@@ -43,7 +43,7 @@ def accept(
     newest = {name: newest_verdicts(results, name) for name in experiments}
     known = {eval_id for evals in newest.values() for eval_id in evals}
     chosen = set(select(known, filters or ()))
-    decision = Decision(
+    decision = AcceptDecision(
         accepted=tuple(
             Acceptance(experiment=name, eval_id=eval_id, eval_hash=one.eval_hash, run_id=one.run_id)
             for name, evals in newest.items()
@@ -69,7 +69,7 @@ def acceptances(store: Store, experiment: str) -> dict[str, Acceptance]:
 
 def _read(store: Store, name: str) -> tuple[Acceptance, ...]:
     try:
-        return Decision.model_validate_json(store.place.read(name) or b"").accepted
+        return AcceptDecision.model_validate_json(store.place.read(name) or b"").accepted
     except ValueError:
         raise StoreError(
             f"{store.location}/{name} is damaged. Remove it, and accept its evals again."

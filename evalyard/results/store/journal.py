@@ -15,9 +15,9 @@ from pydantic_core import from_json, to_json
 from evalyard.model.attempt import AttemptKey, AttemptResult
 from evalyard.model.evidence import Span
 from evalyard.results.store import layout, side_files
-from evalyard.results.store.backends.protocol import Place, reporting, store_error
+from evalyard.results.store.backends.protocol import StoreBackend, reporting, store_error
 from evalyard.results.store.rows import Rows, assemble, span_row, split
-from evalyard.results.store.sanitize import seal_model, seal_text
+from evalyard.results.store.sanitize import sanitize_model, sanitize_text
 
 # Inside a JSON string every quote is escaped, so an id cannot hold `,"rows":`.
 _HEAD = re.compile(rb'\{"at":(\d+),"adds":(true|false),(.*?),"rows":')
@@ -26,7 +26,7 @@ _HEAD = re.compile(rb'\{"at":(\d+),"adds":(true|false),(.*?),"rows":')
 class Journal:
     """One process's share of a run's journal. What it is given survives `kill -9` on return."""
 
-    def __init__(self, place: Place, folder: str, shard: str) -> None:
+    def __init__(self, place: StoreBackend, folder: str, shard: str) -> None:
         self._place = place
         self._clock_offset = time.time_ns() - time.monotonic_ns()
         self.stem = f"{folder}/{layout.safe(shard)}-{uuid.uuid4().hex[:12]}"
@@ -34,17 +34,18 @@ class Journal:
             self._log = place.log(self.stem)
 
     def append(self, result: AttemptResult) -> None:
-        """Stores a sealed result, in place of any earlier one with the same key."""
+        """Stores a sanitized result, in place of any earlier one with the same key."""
         self._write(split(result), result.key, adds=False)
 
     def append_spans(self, key: AttemptKey, spans: Iterable[Span]) -> None:
         """Adds spans that came late to an attempt in this journal."""
-        self._write({"spans": [span_row(seal_model(span)) for span in spans]}, key, adds=True)
+        self._write({"spans": [span_row(sanitize_model(span)) for span in spans]}, key, adds=True)
 
     def add_sources(self, sources: dict[str, str]) -> None:
         """Stores the text of project files, by relative path."""
         rows = [
-            {"file": seal_text(file), "text": seal_text(text)} for file, text in sources.items()
+            {"file": sanitize_text(file), "text": sanitize_text(text)}
+            for file, text in sources.items()
         ]
         self._write({"sources": rows}, None, adds=True)
 

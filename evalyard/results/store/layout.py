@@ -4,7 +4,7 @@ import hashlib
 import re
 from urllib.parse import quote, unquote
 
-from evalyard.results.store.backends.protocol import Entry, Place
+from evalyard.results.store.backends.protocol import Entry, StoreBackend
 
 JOURNALS = "journal"
 RESULTS = "results"
@@ -35,7 +35,7 @@ def safe(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "-", text)[:80]
 
 
-def journals(place: Place) -> list[str]:
+def journals(place: StoreBackend) -> list[str]:
     """The journals' folders. Anything else that lies among them is not ours to touch."""
     matches = (_IN_JOURNAL.fullmatch(entry.name) for entry in place.entries(JOURNALS))
     return sorted({match[1] for match in matches if match})

@@ -5,7 +5,7 @@ from pathlib import Path
 import duckdb
 
 from evalyard.results.store import layout, staging
-from evalyard.results.store.backends.protocol import Place, store_error
+from evalyard.results.store.backends.protocol import StoreBackend, store_error
 from evalyard.results.store.engine import Connection, borrow, connect, literal
 from evalyard.results.store.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
 
@@ -16,25 +16,25 @@ _OPTIONS = f"""
 _SMALL_BYTES = 1 << 20
 
 
-def write_tables(place: Place, journal: staging.Staged, bench: Path) -> None:
+def write_tables(place: StoreBackend, journal: staging.Staged, scratch_dir: Path) -> None:
     """Writes the run's file of each table: what that file held, updated by the journal."""
     run = journal.run
     stored = {entry.name: entry for entry in place.entries(layout.RESULTS)}
     names = {table: layout.parquet_file(table, run.run_id, run.experiment) for table in TABLES}
     size = journal.size + sum(stored[n].size for n in names.values() if n in stored)
-    with _connect(size, bench) as connection:
+    with _connect(size, scratch_dir) as connection:
         connection.execute("set session preserve_insertion_order = false")
         for table, name in names.items():
-            earlier = place.fetch([stored[name]] if name in stored else [], bench)
+            earlier = place.fetch([stored[name]] if name in stored else [], scratch_dir)
             rows = staging.select(table, earlier, [journal])
             try:
-                connection.execute(f"copy ({rows}) to {literal(bench / table)} ({_OPTIONS})")
+                connection.execute(f"copy ({rows}) to {literal(scratch_dir / table)} ({_OPTIONS})")
             except duckdb.Error as error:
                 raise store_error(place, "written", error) from error
     for table, name in names.items():
-        place.publish(bench / table, name)
+        place.publish(scratch_dir / table, name)
 
 
-def _connect(size: int, bench: Path) -> Connection:
+def _connect(size: int, scratch_dir: Path) -> Connection:
     """On much data, one thread keeps the memory flat and leaves the cores to running agents."""
-    return borrow() if size < _SMALL_BYTES else connect(bench / "spill", threads=1)
+    return borrow() if size < _SMALL_BYTES else connect(scratch_dir / "spill", threads=1)

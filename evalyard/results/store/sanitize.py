@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from evalyard.model.attempt import AttemptResult
-from evalyard.model.base import Given, Stored
+from evalyard.model.base import InputModel, StoredModel
 from evalyard.runtime.secrets import MASK, MIN_LENGTH, mask
 
 MAX_DEPTH = 100
@@ -24,23 +24,23 @@ _IDS = frozenset(
     | {"fingerprint", "eval_hash", "row_hash"}
 )
 
-M = TypeVar("M", bound=Given | Stored)
+M = TypeVar("M", bound=InputModel | StoredModel)
 
 
-def seal(result: AttemptResult) -> AttemptResult:
+def sanitize(result: AttemptResult) -> AttemptResult:
     """The result as it may be shown and stored: no credential, and only what JSON can hold."""
-    sealed = seal_model(result)
-    if sealed.turns is not result.turns and MASK.encode() in to_json(sealed.turns):
-        return sealed.model_copy(update={"masked": True})
-    return sealed
+    sanitized = sanitize_model(result)
+    if sanitized.turns is not result.turns and MASK.encode() in to_json(sanitized.turns):
+        return sanitized.model_copy(update={"masked": True})
+    return sanitized
 
 
-def seal_model(model: M) -> M:
+def sanitize_model(model: M) -> M:
     """Seals every field but the ids. A model that needs no change is returned as it is."""
-    return cast(M, _seal_fields(model, ()))
+    return cast(M, _sanitize_fields(model, ()))
 
 
-def seal_text(text: str) -> str:
+def sanitize_text(text: str) -> str:
     """The text with credentials masked and halves of surrogate pairs spelt out."""
     if len(text) >= MIN_LENGTH:
         text = mask(text)
@@ -50,17 +50,17 @@ def seal_text(text: str) -> str:
     return text
 
 
-def _seal_fields(model: BaseModel, above: tuple[int, ...]) -> BaseModel:
+def _sanitize_fields(model: BaseModel, above: tuple[int, ...]) -> BaseModel:
     changed = {}
     for name, value in vars(model).items():
         if value is None or name in _IDS or type(value) is datetime:
             continue
-        if (sealed := _seal(value, above, set())) is not value:
-            changed[name] = sealed
+        if (sanitized := _sanitize(value, above, set())) is not value:
+            changed[name] = sanitized
     return model.model_copy(update=changed) if changed else model
 
 
-def _seal(value: Any, above: tuple[int, ...], looped: set[int]) -> Any:
+def _sanitize(value: Any, above: tuple[int, ...], looped: set[int]) -> Any:
     """`above` identifies the containers that the value lies in.
 
     `looped` are those found to lie in themselves. Each is spelt out only once, since the paths
@@ -68,13 +68,13 @@ def _seal(value: Any, above: tuple[int, ...], looped: set[int]) -> Any:
     """
     kind = type(value)
     if kind is str:
-        return seal_text(value)
+        return sanitize_text(value)
     if value is None or kind is bool or (kind in (tuple, list, dict) and not value):
         return value
     if kind is float:
         return value if math.isfinite(value) else None
     if kind is int:
-        return _seal_int(value)
+        return _sanitize_int(value)
     if id(value) in above or id(value) in looped:
         looped.add(id(value))
         return "[circular]"
@@ -82,19 +82,19 @@ def _seal(value: Any, above: tuple[int, ...], looped: set[int]) -> Any:
         return "[nested too deep]"
     above = (*above, id(value))
     if kind is tuple or kind is list:
-        items = [_seal(item, above, looped) for item in value]
+        items = [_sanitize(item, above, looped) for item in value]
         return value if all(a is b for a, b in zip(items, value, strict=False)) else kind(items)
     if kind is dict:
-        return _seal_dict(value, above, looped)
-    if isinstance(value, Given | Stored):
-        return _seal_fields(value, above)
+        return _sanitize_dict(value, above, looped)
+    if isinstance(value, InputModel | StoredModel):
+        return _sanitize_fields(value, above)
     try:
-        return _seal(_plain(value), above, looped)
+        return _sanitize(_plain(value), above, looped)
     except Exception:  # A user's object can raise anything, and its attempt must still be kept.
         return f"[unreadable {kind.__name__}]"
 
 
-def _seal_int(number: int) -> int | str:
+def _sanitize_int(number: int) -> int | str:
     if abs(number) < 10 ** (MIN_LENGTH - 1):
         return number
     if number.bit_length() > _MAX_INT_BITS:
@@ -102,17 +102,19 @@ def _seal_int(number: int) -> int | str:
     return number if (masked := mask(str(number))) == str(number) else masked
 
 
-def _seal_dict(mapping: dict[Any, Any], above: tuple[int, ...], looped: set[int]) -> dict[str, Any]:
-    sealed, same = {}, True
+def _sanitize_dict(
+    mapping: dict[Any, Any], above: tuple[int, ...], looped: set[int]
+) -> dict[str, Any]:
+    sanitized, same = {}, True
     for key, value in list(mapping.items()):
-        name = _seal(key, above, looped)
+        name = _sanitize(key, above, looped)
         if type(name) is not str:
             name = to_json(name).decode()
-        while name in sealed:
+        while name in sanitized:
             name += "'"
-        sealed[name] = _seal(value, above, looped)
-        same = same and name is key and sealed[name] is value
-    return mapping if same else sealed
+        sanitized[name] = _sanitize(value, above, looped)
+        same = same and name is key and sanitized[name] is value
+    return mapping if same else sanitized
 
 
 def _plain(value: Any) -> Any:

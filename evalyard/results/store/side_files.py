@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from evalyard.results.store.backends.protocol import Place
+from evalyard.results.store.backends.protocol import StoreBackend
 
 MAX_BYTES = 256 * 1024
 _KEPT_BYTES = MAX_BYTES - 256
 _MARKER = re.compile(r"\n\[cut from \d+ bytes; the whole text is in (side/[0-9a-f]{64}\.txt)\]\Z")
 
 
-def cut(value: Any, place: Place) -> Any:
+def cut(value: Any, place: StoreBackend) -> Any:
     """The value with each long string in it cut. The side files are written when it returns."""
 
     def shorten(text: str) -> str:
@@ -27,7 +27,7 @@ def cut(value: Any, place: Place) -> Any:
     return _map_long_strings(value, shorten)
 
 
-def restore(value: Any, place: Place) -> Any:
+def restore(value: Any, place: StoreBackend) -> Any:
     """The inverse of `cut`. A string whose side file has been deleted stays cut."""
 
     def lengthen(text: str) -> str:

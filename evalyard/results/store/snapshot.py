@@ -7,14 +7,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from evalyard.results.store import layout, staging
-from evalyard.results.store.backends.protocol import Entry, Place
+from evalyard.results.store.backends.protocol import Entry, StoreBackend
 from evalyard.results.store.writer import killed, read_record
 
 
 class Snapshot:
     """It writes nothing to the store. `discard` removes its copies of journals."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: StoreBackend) -> None:
         self._place = place
         self.scratch = Path(tempfile.gettempdir(), f"evalyard-{uuid.uuid4().hex}")
         # Journals first: one that ends meanwhile has its Parquet files in place by then.

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from evalyard.model.run import RunRecord
 from evalyard.results.store import layout
-from evalyard.results.store.backends.protocol import Place
+from evalyard.results.store.backends.protocol import StoreBackend
 from evalyard.results.store.engine import file_list, literal
 from evalyard.results.store.journal import current_lines, is_of_attempt
 from evalyard.results.store.rows import run_row
@@ -28,7 +28,7 @@ class Staged:
     size: int
 
 
-def stage(place: Place, run: RunRecord, scratch: Path) -> Staged | None:
+def stage(place: StoreBackend, run: RunRecord, scratch: Path) -> Staged | None:
     """Gives `None` if the journal ended meanwhile, in which case its rows are in Parquet."""
     folder = layout.journal_folder(run.run_id, run.experiment)
     try:
@@ -40,7 +40,7 @@ def stage(place: Place, run: RunRecord, scratch: Path) -> Staged | None:
     return journal if place.read(layout.record_file(folder)) else None
 
 
-def _copy(place: Place, run: RunRecord, folder: str, scratch: Path) -> Staged:
+def _copy(place: StoreBackend, run: RunRecord, folder: str, scratch: Path) -> Staged:
     segments = place.fetch(layout.segments(place.entries(folder)), scratch)
     record = to_json({"rows": {"runs": [run_row(run)]}}, inf_nan_mode="null") + b"\n"
     of_run, of_attempts = (scratch / f"{Path(folder).name}.{part}" for part in ("run", "attempts"))

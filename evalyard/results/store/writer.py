@@ -8,9 +8,9 @@ from evalyard.model.errors import StoreError, UsageError
 from evalyard.model.run import RunRecord
 from evalyard.results.store import layout
 from evalyard.results.store.backends.folder import Folder
-from evalyard.results.store.backends.protocol import Place, reporting
+from evalyard.results.store.backends.protocol import StoreBackend, reporting
 from evalyard.results.store.journal import Journal, results_in
-from evalyard.results.store.sanitize import seal_model
+from evalyard.results.store.sanitize import sanitize_model
 from evalyard.runtime.digest import digest
 
 
@@ -25,13 +25,13 @@ class Store:
     def begin(self, run: RunRecord, sources: dict[str, str]) -> "RunWriter":
         """Starts an experiment's part in a run, or goes on with one that has rows already."""
         folder = layout.journal_folder(run.run_id, run.experiment)
-        with reporting(self.place, "written"), self.place.workbench() as bench:
+        with reporting(self.place, "written"), self.place.scratch_dir() as scratch_dir:
             if self.place.is_live(folder):
                 raise UsageError(
                     f"Run {run.run_id} of {run.experiment} is still going. "
                     "Wait for it to end, or interrupt it, before you resume it."
                 )
-            self._recover(folder, bench)
+            self._recover(folder, scratch_dir)
             return RunWriter(self.place, run, sources)
 
     def journal(self, run_id: str, experiment: str, shard: str) -> Journal:
@@ -52,9 +52,11 @@ class Store:
             for folder in layout.journals(self.place):
                 if self.place.is_live(folder):
                     continue
-                with self.place.workbench() as bench:
+                with self.place.scratch_dir() as scratch_dir:
                     # Looked at again, since another process may have had its turn meanwhile.
-                    if not self.place.is_live(folder) and (run := self._recover(folder, bench)):
+                    if not self.place.is_live(folder) and (
+                        run := self._recover(folder, scratch_dir)
+                    ):
                         recovered.append(run)
         return recovered
 
@@ -65,20 +67,20 @@ class Store:
             live = [*map(self.place.is_live, layout.journals(self.place))]
         return digest(repr((files, live)))
 
-    def _recover(self, folder: str, bench: Path) -> RunRecord | None:
+    def _recover(self, folder: str, scratch_dir: Path) -> RunRecord | None:
         run = read_record(self.place, folder)
         if run is None:
             self.place.remove(folder)
             return None
         run = killed(run)
         with self.place.claim(folder):
-            return run if _retire(self.place, run, bench) else None
+            return run if _retire(self.place, run, scratch_dir) else None
 
 
 class RunWriter(Journal):
     """Writes one experiment's part in a run, which is live until `finish` or the process ends."""
 
-    def __init__(self, place: Place, run: RunRecord, sources: dict[str, str]) -> None:
+    def __init__(self, place: StoreBackend, run: RunRecord, sources: dict[str, str]) -> None:
         self._run = run
         self._folder = layout.journal_folder(run.run_id, run.experiment)
         self._followed: dict[str, int] = {}
@@ -92,7 +94,7 @@ class RunWriter(Journal):
 
     def update(self, run: RunRecord) -> None:
         """Replaces the run's record."""
-        content = seal_model(run).model_dump_json().encode()
+        content = sanitize_model(run).model_dump_json().encode()
         with reporting(self._place, "written"):
             self._place.write(layout.record_file(self._folder), content)
 
@@ -113,11 +115,11 @@ class RunWriter(Journal):
         """Writes the Parquet files. If that fails, the journal stays readable and recoverable."""
         with reporting(self._place, "written"), self._held:
             self.update(run)
-            with self._place.workbench() as bench:
-                _retire(self._place, seal_model(run), bench)
+            with self._place.scratch_dir() as scratch_dir:
+                _retire(self._place, sanitize_model(run), scratch_dir)
 
 
-def read_record(place: Place, folder: str) -> RunRecord | None:
+def read_record(place: StoreBackend, folder: str) -> RunRecord | None:
     """The record of the run whose journal this is, or `None` if that journal is over."""
     name = layout.record_file(folder)
     content = place.read(name)
@@ -133,21 +135,21 @@ def killed(run: RunRecord) -> RunRecord:
     return run.model_copy(update={"status": "killed"})
 
 
-def _retire(place: Place, run: RunRecord, bench: Path) -> bool:
+def _retire(place: StoreBackend, run: RunRecord, scratch_dir: Path) -> bool:
     """Replaces the journal by Parquet files. It is false if another machine did so first."""
     from evalyard.results.store.parquet import write_tables
     from evalyard.results.store.staging import stage
 
     folder = layout.journal_folder(run.run_id, run.experiment)
-    if (journal := stage(place, run, bench)) is None:
+    if (journal := stage(place, run, scratch_dir)) is None:
         return False
-    write_tables(place, journal, bench)
+    write_tables(place, journal, scratch_dir)
     place.remove(layout.record_file(folder))
     place.remove(folder)
     return True
 
 
-def _place(location: str) -> Place:
+def _place(location: str) -> StoreBackend:
     if "://" not in location or location.startswith("file://"):
         return Folder(location.removeprefix("file://"))
     from evalyard.results.store.backends.bucket import Bucket

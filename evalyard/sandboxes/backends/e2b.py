@@ -37,7 +37,7 @@ class E2B(Hosted):
             cpu_count=math.ceil(self.cpus) if self.cpus else None,
             memory_mb=self.memory_mb,
         )
-        return _Remote(sandbox, seconds)
+        return _E2BRemote(sandbox, seconds)
 
     async def _find(self, labels: Mapping[str, str]) -> Found:
         from e2b import AsyncSandbox, SandboxQuery
@@ -64,7 +64,7 @@ def _snapshot_name(key: str) -> str:
     return f"evalyard-{key}"
 
 
-class _Remote:
+class _E2BRemote:
     def __init__(self, sandbox: "AsyncSandbox", seconds: int) -> None:
         self.id = sandbox.sandbox_id
         self.how_to_enter = f"e2b sandbox connect {self.id}"

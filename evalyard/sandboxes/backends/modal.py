@@ -44,7 +44,7 @@ class Modal(Hosted):
             memory=self.memory_mb,
             block_network=not network,
         )
-        return _Remote(sandbox, seconds)
+        return _ModalRemote(sandbox, seconds)
 
     def _image(self, order: Order) -> "Image":
         from modal import Image
@@ -92,7 +92,7 @@ def _image_name(key: str) -> str:
     return f"{APP}:{key}"
 
 
-class _Remote:
+class _ModalRemote:
     def __init__(self, sandbox: "Sandbox", seconds: int) -> None:
         self.id = sandbox.object_id
         self.how_to_enter = f"modal shell {self.id}"

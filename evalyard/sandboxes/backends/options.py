@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from evalyard.model.base import Given
+from evalyard.model.base import InputModel
 from evalyard.runtime.digest import digest
 from evalyard.sandboxes.commands import checked_env
 from evalyard.sandboxes.protocol import Order
@@ -19,7 +19,7 @@ def _a_name(name: str) -> str:
 Variables = dict[Annotated[str, AfterValidator(_a_name)], Annotated[str, Field(pattern="^[^\0]*$")]]
 
 
-class Options(Given):
+class Options(InputModel):
     """A backend, which is nothing but its options."""
 
     env: Annotated[Variables, Field(repr=False)]

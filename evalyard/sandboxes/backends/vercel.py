@@ -59,7 +59,7 @@ class Vercel(Hosted):
         except BaseException:
             await client.aclose()
             raise
-        return _Remote(client, sandbox, seconds)
+        return _VercelRemote(client, sandbox, seconds)
 
     async def _find(self, labels: Mapping[str, str]) -> Found:
         from vercel.sandbox import SandboxQueryByCreatedAt, TagFilter
@@ -110,7 +110,7 @@ def _snapshot_note(key: str) -> Path:
     return evalyard_home() / "vercel-snapshots" / key
 
 
-class _Remote:
+class _VercelRemote:
     def __init__(self, client: "SandboxClient", sandbox: "Sandbox", seconds: int) -> None:
         self.id = sandbox.name
         self.how_to_enter = f"npx sandbox connect {self.id}"
@@ -130,8 +130,8 @@ class _Remote:
             sudo=command.root,
             kill_after=self._seconds,
             input=command.stdin or None,
-            stdout=cast(TextIO, _Stream(stdout)),
-            stderr=cast(TextIO, _Stream(stderr)),
+            stdout=cast(TextIO, _OutputStream(stdout)),
+            stderr=cast(TextIO, _OutputStream(stderr)),
         )
         return done.returncode
 
@@ -148,7 +148,7 @@ class _Remote:
                     await _remove(self._sandbox)
 
 
-class _Stream:
+class _OutputStream:
     """The text stream that the SDK writes a command's output to."""
 
     def __init__(self, sink: Sink) -> None:

@@ -10,7 +10,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from evalyard.model.errors import SandboxError
-from evalyard.sandboxes.diff.trees import FILE_LIMIT, TOO_LARGE, HostTree, Listing, RemoteTree, Tree
+from evalyard.sandboxes.diff.trees import (
+    FILE_LIMIT,
+    TOO_LARGE,
+    HostTree,
+    RemoteTree,
+    Tree,
+    TreeListing,
+)
 from evalyard.sandboxes.globs import Globs
 from evalyard.sandboxes.sandbox import Sandbox
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError
@@ -38,7 +45,7 @@ class Checkpoints:
         self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
         self._places: dict[bytes, tuple[int, int]] = {}
-        self._listing = Listing(0, {})
+        self._listing = TreeListing(0, {})
         self.latest: Checkpoint = {}
 
     async def take(self) -> Checkpoint:
@@ -70,7 +77,7 @@ class Checkpoints:
         self._listing, self.latest = listing, checkpoint
         return checkpoint
 
-    def _untouched(self, listing: Listing) -> list[str]:
+    def _untouched(self, listing: TreeListing) -> list[str]:
         before = self._listing
         return [
             path

@@ -44,7 +44,7 @@ class Stamp(NamedTuple):
     changed_at: float
 
 
-class Listing(NamedTuple):
+class TreeListing(NamedTuple):
     taken_at: float
     stamps: dict[str, Stamp | None]
 
@@ -54,7 +54,7 @@ Receiver = Callable[[str, int, bytes], None]
 
 
 class Tree(Protocol):
-    async def list(self) -> Listing: ...
+    async def list(self) -> TreeListing: ...
 
     async def fetch(self, paths: Sequence[str], receive: Receiver) -> None:
         """Hands over those of the files that still exist, from another thread."""
@@ -67,7 +67,7 @@ class RemoteTree:
         self._machine = machine
         self._ignore = ignore
 
-    async def list(self) -> Listing:
+    async def list(self) -> TreeListing:
         workdir = self._machine.layout.workdir
         if workdir == "/" and "*" not in self._ignore.folder_names():
             raise SandboxError("the workdir is the whole file system; give the sandbox a workdir=")
@@ -79,7 +79,7 @@ class RemoteTree:
             numbers, _, path = record.partition("./")
             if not self._ignore.match(path):
                 stamps[path] = _stamp(*numbers.split()) if numbers else None
-        return Listing(float(now if now[-1:].isdigit() else 0), stamps)
+        return TreeListing(float(now if now[-1:].isdigit() else 0), stamps)
 
     async def fetch(self, paths: Sequence[str], receive: Receiver) -> None:
         names = b"".join(os.fsencode(f"./{path}\0") for path in paths)
@@ -117,14 +117,14 @@ class HostTree:
         self._folder = folder
         self._ignore = ignore
 
-    async def list(self) -> Listing:
+    async def list(self) -> TreeListing:
         return await in_thread(self._list)
 
     async def fetch(self, paths: Sequence[str], receive: Receiver) -> None:
         await in_thread(self._fetch, set(paths), receive)
 
-    def _list(self) -> Listing:
-        listing = Listing(time.time(), {})
+    def _list(self) -> TreeListing:
+        listing = TreeListing(time.time(), {})
         for path, _, entry in self._files():
             with suppress(FileNotFoundError):
                 found = entry.stat(follow_symlinks=False)

@@ -7,7 +7,7 @@ from statistics import fmean
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.comparison import Comparison, EvalChange
 from evalyard.viewer import paths, transcript
-from evalyard.viewer.catalog import Catalog, Entry, current
+from evalyard.viewer.catalog import Catalog, CatalogEntry, current
 from evalyard.viewer.pages.overview import groups
 from evalyard.viewer.pages.page import Page
 
@@ -20,7 +20,7 @@ def choice_page(catalog: Catalog) -> Page:
     return Page(paths.COMPARISONS, "choice", context)
 
 
-def suggested(catalog: Catalog) -> Iterator[tuple[Entry, Entry]]:
+def suggested(catalog: Catalog) -> Iterator[tuple[CatalogEntry, CatalogEntry]]:
     """Each experiment's last two whole runs, then a group's first experiment against the rest."""
     for entries in catalog.experiments.values():
         fresh = [entry for entry in entries if entry.whole and not entry.reused]
@@ -31,7 +31,7 @@ def suggested(catalog: Catalog) -> Iterator[tuple[Entry, Entry]]:
         yield from ((first, other) for other in others)
 
 
-def page(catalog: Catalog, a: Entry, b: Entry) -> Page:
+def page(catalog: Catalog, a: CatalogEntry, b: CatalogEntry) -> Page:
     comparison = catalog.comparison(a, b)
     context = {"a": a, "b": b, "comparison": comparison, "changes": listed(comparison)}
     return Page(paths.comparison(a, b), "compare", context)
@@ -42,7 +42,9 @@ def listed(comparison: Comparison) -> list[EvalChange]:
     return [change for _, changes in kinds for change in islice(changes, LISTED)]
 
 
-def pair_pages(catalog: Catalog, a: Entry, b: Entry, eval_ids: Sequence[str]) -> Iterator[Page]:
+def pair_pages(
+    catalog: Catalog, a: CatalogEntry, b: CatalogEntry, eval_ids: Sequence[str]
+) -> Iterator[Page]:
     """A page for each of these evals that has attempts on both sides."""
     sides = zip(eval_ids, catalog.attempts(a, eval_ids), catalog.attempts(b, eval_ids), strict=True)
     for eval_id, before, after in sides:

@@ -7,16 +7,16 @@ from evalyard.model.comparison import Comparison
 from evalyard.model.summary import Verdict
 from evalyard.results.analysis.trends import TrendPoint
 from evalyard.viewer import paths, standings
-from evalyard.viewer.catalog import Catalog, Entry, current
+from evalyard.viewer.catalog import Catalog, CatalogEntry, current
 from evalyard.viewer.pages.page import Page
 from evalyard.viewer.pages.run import previous
 
 
-class Member(NamedTuple):
+class GroupMember(NamedTuple):
     """An experiment. `point`, `change` and `dropped` are of its last whole run with a rate."""
 
     name: str
-    latest: Entry
+    latest: CatalogEntry
     point: TrendPoint
     history: list[TrendPoint]
     evals: dict[str, standings.Standing]
@@ -42,7 +42,7 @@ def groups(catalog: Catalog) -> dict[str, list[str]]:
     return dict(sorted(found.items(), key=lambda group: -len(group[1])))
 
 
-def member(catalog: Catalog, name: str) -> Member:
+def member(catalog: Catalog, name: str) -> GroupMember:
     entries = catalog.experiments[name]
     points = (catalog.points[entry] for entry in entries if entry.whole)
     history = [point for point in points if point.pass_at_k]
@@ -54,4 +54,4 @@ def member(catalog: Catalog, name: str) -> Member:
     summary = catalog.summary(rated)
     change = summary.change if previous(catalog, rated) else None
     dropped = bool(summary.run.findings and summary.run.findings.suite_dropped)
-    return Member(name, entries[-1], point, history, evals, verdicts, change, dropped)
+    return GroupMember(name, entries[-1], point, history, evals, verdicts, change, dropped)

@@ -1,12 +1,12 @@
 """One experiment's part in a run."""
 
 from evalyard.viewer import paths, standings
-from evalyard.viewer.catalog import Catalog, Entry
+from evalyard.viewer.catalog import Catalog, CatalogEntry
 from evalyard.viewer.grid import Grid
 from evalyard.viewer.pages.page import Page
 
 
-def page(catalog: Catalog, entry: Entry) -> Page:
+def page(catalog: Catalog, entry: CatalogEntry) -> Page:
     summary = catalog.summary(entry)
     entries = catalog.experiments[entry.experiment]
     at = entries.index(entry)
@@ -21,7 +21,7 @@ def page(catalog: Catalog, entry: Entry) -> Page:
     return Page(paths.run(entry), "run", context)
 
 
-def previous(catalog: Catalog, entry: Entry) -> Entry | None:
+def previous(catalog: Catalog, entry: CatalogEntry) -> CatalogEntry | None:
     """The run that this one's summary compares it with, if the site has that run."""
     change = catalog.summary(entry).change
     return catalog.entries.get((change.a.run_id, entry.experiment)) if change else None

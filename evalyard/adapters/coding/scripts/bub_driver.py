@@ -16,7 +16,7 @@ def report(type: str, **fields: Any) -> None:
     print(json.dumps({"type": type, **fields}, default=str), file=sys.__stdout__, flush=True)
 
 
-class Reporter:
+class TapePlugin:
     """A bub plugin."""
 
     def after_llm_call(self, request: Any, result: Any) -> None:
@@ -58,9 +58,9 @@ def start() -> Any:
     configure_otlp()
     framework = BubFramework()
     framework.load_hooks()
-    hookimpl(Reporter.after_llm_call)
-    hookimpl(Reporter.after_tool_call)
-    framework.plugin_manager.register(Reporter())
+    hookimpl(TapePlugin.after_llm_call)
+    hookimpl(TapePlugin.after_tool_call)
+    framework.plugin_manager.register(TapePlugin())
     return framework.create_cli_app()
 
 

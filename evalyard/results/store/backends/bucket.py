@@ -77,7 +77,7 @@ class Bucket:
         return ObjectLog(self, stem)
 
     @contextmanager
-    def workbench(self) -> Iterator[Path]:
+    def scratch_dir(self) -> Iterator[Path]:
         with _turn, tempfile.TemporaryDirectory(prefix="evalyard-") as folder:
             yield Path(folder)
 

@@ -69,16 +69,16 @@ class Folder:
         return FileLog(self._root / f"{stem}.jsonl")
 
     @contextmanager
-    def workbench(self) -> Iterator[Path]:
+    def scratch_dir(self) -> Iterator[Path]:
         with self._lock(".lock"):
             self._hide_from_git()
-            bench = self._root / ".workbench"
-            self.remove(bench.name)
-            bench.mkdir()
+            scratch_dir = self._root / ".workbench"
+            self.remove(scratch_dir.name)
+            scratch_dir.mkdir()
             try:
-                yield bench
+                yield scratch_dir
             finally:
-                self.remove(bench.name)
+                self.remove(scratch_dir.name)
 
     def claim(self, folder: str) -> BinaryIO:
         return self._lock(f"{folder}/live")

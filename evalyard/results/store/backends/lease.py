@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from evalyard.results.store.backends.protocol import Place
+from evalyard.results.store.backends.protocol import StoreBackend
 from evalyard.runtime.owners import liveness, owner
 
 RENEW_EVERY_S = 15
@@ -14,7 +14,7 @@ LAPSES_AFTER_S = 90
 
 
 @contextmanager
-def hold(place: Place, name: str) -> Iterator[None]:
+def hold(place: StoreBackend, name: str) -> Iterator[None]:
     released = threading.Event()
 
     def renew() -> None:
@@ -38,7 +38,7 @@ def hold(place: Place, name: str) -> Iterator[None]:
             place.remove(name)
 
 
-def is_held(place: Place, name: str) -> bool:
+def is_held(place: StoreBackend, name: str) -> bool:
     """A holder on this host is known to be dead at once, and one elsewhere when it lapses."""
     content = place.read(name)
     if content is None:

@@ -23,7 +23,7 @@ class Log(Protocol):
     def close(self) -> None: ...
 
 
-class Place(Protocol):
+class StoreBackend(Protocol):
     """Names are relative and use `/`. Every failure is an `OSError`."""
 
     location: str
@@ -50,7 +50,7 @@ class Place(Protocol):
     def log(self, stem: str) -> Log:
         """A new log, in files named `<stem>*.jsonl`."""
 
-    def workbench(self) -> AbstractContextManager[Path]:
+    def scratch_dir(self) -> AbstractContextManager[Path]:
         """Waits for the turn to begin or end a journal, and gives an empty local folder."""
 
     def claim(self, folder: str) -> AbstractContextManager[object]:
@@ -60,7 +60,7 @@ class Place(Protocol):
 
 
 @contextmanager
-def reporting(place: Place, verb: str) -> Iterator[None]:
+def reporting(place: StoreBackend, verb: str) -> Iterator[None]:
     """Turns a failure of the disk or the network into a `StoreError`."""
     try:
         yield
@@ -68,7 +68,7 @@ def reporting(place: Place, verb: str) -> Iterator[None]:
         raise store_error(place, verb, error) from error
 
 
-def store_error(place: Place, verb: str, error: Exception) -> StoreError:
+def store_error(place: StoreBackend, verb: str, error: Exception) -> StoreError:
     mend = "its address and credentials" if place.remote else "its free space and permissions"
     cause = str(error).partition("\n")[0].rstrip(".")
     return StoreError(f"Results could not be {verb} at {place.location}: {cause}. Check {mend}.")
