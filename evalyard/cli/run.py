@@ -13,7 +13,7 @@ from evalyard.model.errors import UsageError
 from evalyard.runtime.terminal import printable
 
 if TYPE_CHECKING:
-    from evalyard.flows.agenda import Agenda
+    from evalyard.flows.pending import PendingAttempts
     from evalyard.project.plan import Plan, Request
 
 
@@ -103,7 +103,7 @@ def command(
         raise UsageError("--watch reruns what a save affects, so it does not go with --failed.")
     out = reserve_stdout() if as_json else sys.stdout
 
-    def carry_out(plan: "Plan", agendas: "Sequence[Agenda]") -> int:
+    def carry_out(plan: "Plan", agendas: "Sequence[PendingAttempts]") -> int:
         from evalyard.flows import start
         from evalyard.reporters.console import Console
 
@@ -131,8 +131,8 @@ def command(
 
 def _plan(
     folder: Path | None, request: "Request", resumed: list[str] | None, *, failed: bool, force: bool
-) -> "tuple[Plan, list[Agenda]]":
-    from evalyard.flows.agenda import draw_up, only_failed
+) -> "tuple[Plan, list[PendingAttempts]]":
+    from evalyard.flows.pending import only_failed, pending_attempts
     from evalyard.project.loading import load_project
     from evalyard.project.planning import make_plan
 
@@ -143,10 +143,10 @@ def _plan(
         return resume(project, request, resumed[0] if resumed else "latest")
     plan = make_plan(project, request)
     plan = only_failed(plan) if failed else plan
-    return plan, draw_up(plan, force=force)
+    return plan, pending_attempts(plan, force=force)
 
 
-def _dry_json(agendas: "Sequence[Agenda]") -> dict[str, list[dict[str, object]]]:
+def _dry_json(agendas: "Sequence[PendingAttempts]") -> dict[str, list[dict[str, object]]]:
     experiments: list[dict[str, object]] = []
     for agenda in agendas:
         running = {each.id for each, _ in agenda.wanted}
@@ -161,7 +161,7 @@ def _dry_json(agendas: "Sequence[Agenda]") -> dict[str, list[dict[str, object]]]
     return {"experiments": experiments}
 
 
-def _dry_text(agendas: "Sequence[Agenda]") -> str:
+def _dry_text(agendas: "Sequence[PendingAttempts]") -> str:
     from evalyard.results.analysis.wording import counted
 
     lines = []

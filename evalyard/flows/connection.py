@@ -12,7 +12,7 @@ from evalyard.runtime.collector import paused_collector
 from evalyard.runtime.secrets import remember
 
 
-class Feed(Protocol):
+class EventSink(Protocol):
     """Gets task runs to the server without any being dropped."""
 
     async def get_ready(self) -> None:
@@ -75,7 +75,7 @@ def _settings_for(server: control.Server) -> dict[Any, Any]:
 
 
 @contextmanager
-def connect(*, sharers: int = 1) -> Iterator[Feed]:
+def connect(*, sharers: int = 1) -> Iterator[EventSink]:
     """Makes this process ready to run attempts, as one of `sharers` that do so for a run."""
     with use_server(by_run=True) as server, ExitStack() as stack:
         # Evalyard's console says all that these would, and says it with credentials masked.

@@ -9,13 +9,13 @@ from prefect import State, flow
 from prefect.context import AsyncClientContext, FlowRunContext
 from prefect.states import Failed
 
-from evalyard.flows.agenda import draw_up
-from evalyard.flows.connection import Feed, connect
+from evalyard.flows.connection import EventSink, connect
 from evalyard.flows.experiment import ExperimentFlow
-from evalyard.flows.ledger import Ledger
 from evalyard.flows.monitor import emit_error
 from evalyard.flows.orphans import FLOW_NAME
-from evalyard.flows.session import Session, hold_session
+from evalyard.flows.pending import pending_attempts
+from evalyard.flows.recorder import ExperimentRecorder
+from evalyard.flows.run import RunContext, hold_session
 from evalyard.flows.sharding.choice import stand_by
 from evalyard.flows.storage import refuse_vanishing_store
 from evalyard.model.checking import build
@@ -85,13 +85,13 @@ def _plan(project: str | None, asked: dict[str, Any]) -> Plan:
     return plan
 
 
-async def _run(plan: Plan, feed: Feed) -> State[Any]:
-    agendas = draw_up(plan, force=True)
+async def _run(plan: Plan, feed: EventSink) -> State[Any]:
+    agendas = pending_attempts(plan, force=True)
     stand_by(plan)
     states: list[State[Any]] = []
 
-    async def conduct(session: Session, ledgers: list[Ledger]) -> None:
-        body = ExperimentFlow(session, ledgers[0], feed)
+    async def conduct(session: RunContext, recorders: list[ExperimentRecorder]) -> None:
+        body = ExperimentFlow(session, recorders[0], feed)
         states.append(await body.run())
         await feed.flush()
         if body.error:

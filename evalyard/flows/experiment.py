@@ -11,12 +11,12 @@ from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
-from evalyard.flows.connection import Feed
-from evalyard.flows.ledger import Ledger
+from evalyard.flows.connection import EventSink
 from evalyard.flows.limits import declare_limits
 from evalyard.flows.monitor import emit_ending, monitoring, publish_summary
-from evalyard.flows.pool import Pool, Wanted
-from evalyard.flows.session import Session
+from evalyard.flows.recorder import ExperimentRecorder
+from evalyard.flows.run import RunContext
+from evalyard.flows.scheduler import Scheduler, Wanted
 from evalyard.flows.sharding.choice import cpu_bound, shards_asked_for, shards_possible
 from evalyard.flows.stops import INTERRUPTED, Budget, StopCause
 from evalyard.model.attempt import Purpose
@@ -26,9 +26,9 @@ from evalyard.runtime.threads import in_thread
 
 
 class ExperimentFlow:
-    def __init__(self, session: Session, ledger: Ledger, feed: Feed) -> None:
+    def __init__(self, session: RunContext, recorder: ExperimentRecorder, feed: EventSink) -> None:
         self.session = session
-        self.ledger = ledger
+        self.recorder = recorder
         self.feed = feed
         self.error: Exception | None = None
         self.over = asyncio.Event()
@@ -45,14 +45,14 @@ class ExperimentFlow:
     async def _run(self) -> State[Any]:
         context = FlowRunContext.get()
         assert context is not None and context.flow_run is not None
-        flow_run, ledger, interrupts = context.flow_run, self.ledger, self.session.interrupts
+        flow_run, recorder, interrupts = context.flow_run, self.recorder, self.session.interrupts
         interrupts.take_signals()
         url = url_for(flow_run)
-        ledger.update(flow_run_id=str(flow_run.id), flow_run_url=url)
-        self.session.bench.notice(f"{ledger.experiment.id} in Prefect: {url or flow_run.name}")
+        recorder.update(flow_run_id=str(flow_run.id), flow_run_url=url)
+        self.session.services.notice(f"{recorder.experiment.id} in Prefect: {url or flow_run.name}")
         async with monitoring(flow_run.id, self._progress, interrupts.interrupt):
             await self._make_attempts()
-            summary = await ledger.finish()
+            summary = await recorder.finish()
             self.over.set()
             publishing = asyncio.create_task(publish_summary(flow_run.id, summary))
         await publishing
@@ -65,50 +65,50 @@ class ExperimentFlow:
         return Completed(message=message) if part.ok else Failed(message=message)
 
     def _progress(self) -> float:
-        return 1 - len(self.ledger.open) / self.ledger.experiment.attempts
+        return 1 - len(self.recorder.open) / self.recorder.experiment.attempts
 
     async def _make_attempts(self) -> None:
-        ledger, bench = self.ledger, self.session.bench
-        await declare_limits(ledger.experiment, bench.notice_once)
+        recorder, services = self.recorder, self.session.services
+        await declare_limits(recorder.experiment, services.notice_once)
         if shards := shards_asked_for(self.session.plan):
             await self._in_shards(shards)
         else:
             await self._wherever_is_quickest()
-        if ledger.experiment.settings.confirm and not ledger.stop:
+        if recorder.experiment.settings.confirm and not recorder.stop:
             await self._confirm()
-        for key, spans in (await bench.traces.drain(ledger.experiment.id)).items():
-            ledger.writer.append_spans(key, spans)
+        for key, spans in (await services.traces.drain(recorder.experiment.id)).items():
+            recorder.writer.append_spans(key, spans)
 
     async def _wherever_is_quickest(self) -> None:
-        ledger = self.ledger
-        shards = shards_possible(self.session.plan, ledger.experiment)
-        await self._in_this_process(await ledger.rest(), "planned", shards)
-        if ledger.stop or not await ledger.rest():
+        recorder = self.recorder
+        shards = shards_possible(self.session.plan, recorder.experiment)
+        await self._in_this_process(await recorder.rest(), "planned", shards)
+        if recorder.stop or not await recorder.rest():
             return
         from evalyard.flows.sharding.shard import CANNOT_LOAD
 
         # Nobody asked for shards, so a project that cannot be loaded twice is no worse off.
         if (stop := await self._in_shards(shards)) and stop.message.startswith(CANNOT_LOAD):
-            self.session.bench.notice(f"Going on in one process. {stop.message}")
-            await self._in_this_process(await ledger.rest(), "planned")
+            self.session.services.notice(f"Going on in one process. {stop.message}")
+            await self._in_this_process(await recorder.rest(), "planned")
 
     async def _in_shards(self, shards: int) -> StopCause | None:
         from evalyard.flows.sharding.supervisor import ShardDealer
 
-        await ShardDealer(self.session, self.ledger, shards).run()
-        return self.ledger.stop
+        await ShardDealer(self.session, self.recorder, shards).run()
+        return self.recorder.stop
 
     async def _in_this_process(
         self, wanted: Sequence[Wanted], purpose: Purpose, shards: int = 1
     ) -> None:
         """With more `shards` than one to be had, it may leave the rest to them."""
-        ledger, settings = self.ledger, self.ledger.experiment.settings
-        budget = Budget(settings.budget, ledger.spent)
-        pool = Pool(
-            ledger.experiment,
-            self.session.bench,
+        recorder, settings = self.recorder, self.recorder.experiment.settings
+        budget = Budget(settings.budget, recorder.spent)
+        pool = Scheduler(
+            recorder.experiment,
+            self.session.services,
             self.feed,
-            ledger.deliver,
+            recorder.deliver,
             settings.max_concurrency,
             budget,
             purpose,
@@ -116,7 +116,7 @@ class ExperimentFlow:
         watching = asyncio.create_task(cpu_bound(pool, shards)) if shards > 1 else None
         try:
             with self.session.interrupts.calling(partial(pool.cancel, INTERRUPTED)):
-                ledger.stop = await pool.run(wanted)
+                recorder.stop = await pool.run(wanted)
         finally:
             if watching:
                 watching.cancel()
@@ -125,24 +125,24 @@ class ExperimentFlow:
         from evalyard.results.analysis.confirm import Confirmation
         from evalyard.results.store.reader import Results
 
-        ledger = self.ledger
+        recorder = self.recorder
 
         def begin() -> Confirmation:
-            with Results(ledger.store) as results:
-                return Confirmation(results, ledger.record)
+            with Results(recorder.store) as results:
+                return Confirmation(results, recorder.record)
 
         confirmation = await in_thread(begin)
-        ledger.on_result = confirmation.record
+        recorder.on_result = confirmation.record
         made: Counter[str] = Counter()
-        while not ledger.stop and (extra := confirmation.next_round()):
+        while not recorder.stop and (extra := confirmation.next_round()):
             if not made:
-                self.session.bench.notice(
+                self.session.services.notice(
                     f"Rerunning {counted(len(extra), 'eval')} that did worse than usual."
                 )
-            first = max(ledger.experiment.settings.runs, ledger.agenda.numbers_used)
+            first = max(recorder.experiment.settings.runs, recorder.agenda.numbers_used)
             wanted = [
-                (ledger.evals[id], first + made[id] + n) for id in extra for n in range(extra[id])
+                (recorder.evals[id], first + made[id] + n) for id in extra for n in range(extra[id])
             ]
             made.update(extra)
             await self._in_this_process(wanted, "confirm")
-        ledger.update(findings=confirmation.findings())
+        recorder.update(findings=confirmation.findings())

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-from evalyard.tasks.workbench import Workbench
+from evalyard.tasks.services import Services
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _ABORT_LIMIT = 10
 
 
 class Interrupts:
-    def __init__(self, bench: Workbench) -> None:
+    def __init__(self, services: Services) -> None:
         self.happened = False
-        self._bench = bench
+        self._services = services
         self._signals = 0
         self._listeners: list[Callable[[], None]] = []
         self._loop = asyncio.get_running_loop()
@@ -54,7 +54,7 @@ class Interrupts:
 
     def interrupt(self) -> None:
         if not self.happened:
-            self.happened = self._bench.watchdog.interrupted = True
+            self.happened = self._services.watchdog.interrupted = True
             for listener in list(self._listeners):
                 listener()
 
@@ -65,17 +65,17 @@ class Interrupts:
 
     async def _abort(self) -> None:
         with suppress(Exception):
-            await asyncio.wait_for(self._bench.close(), _ABORT_LIMIT)
+            await asyncio.wait_for(self._services.close(), _ABORT_LIMIT)
         os._exit(130)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGHUP and self._signals:
             return  # A closing terminal and its shell each send one.
         self._signals += 1
-        self._bench.watchdog.interrupted = True
+        self._services.watchdog.interrupted = True
         if self._signals == 1:
             notice = "Interrupted: cleaning up and saving. A second signal exits at once."
-            self._loop.call_soon_threadsafe(self._bench.notice, notice)
+            self._loop.call_soon_threadsafe(self._services.notice, notice)
         if self._signals > 2:
             os._exit(130)
         self._loop.call_soon_threadsafe(self.interrupt if self._signals == 1 else self.abort)

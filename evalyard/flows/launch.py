@@ -11,13 +11,13 @@ from prefect.context import AsyncClientContext
 from prefect.flow_engine import run_flow_async
 from prefect.states import Pending
 
-from evalyard.flows.agenda import Agenda
 from evalyard.flows.answers import best_effort, reached
-from evalyard.flows.connection import Feed
+from evalyard.flows.connection import EventSink
 from evalyard.flows.experiment import ExperimentFlow
-from evalyard.flows.ledger import Ledger
 from evalyard.flows.orphans import FLOW_NAME, close_flow_runs
-from evalyard.flows.session import Session, hold_session
+from evalyard.flows.pending import PendingAttempts
+from evalyard.flows.recorder import ExperimentRecorder
+from evalyard.flows.run import RunContext, hold_session
 from evalyard.model.errors import UsageError
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
@@ -39,16 +39,18 @@ async def _run_body() -> State[Any]:
 
 
 async def run_flows(
-    plan: Plan, agendas: Sequence[Agenda], console: Console, feed: Feed
+    plan: Plan, agendas: Sequence[PendingAttempts], console: Console, feed: EventSink
 ) -> RunSummary:
     async with reached():
         return await hold_session(plan, agendas, console, partial(_conduct, feed))
 
 
-async def _conduct(feed: Feed, session: Session, ledgers: list[Ledger]) -> None:
+async def _conduct(
+    feed: EventSink, session: RunContext, recorders: list[ExperimentRecorder]
+) -> None:
     tidying = asyncio.create_task(best_effort(asyncio.gather(close_flow_runs(), feed.tidy())))
     warming = asyncio.create_task(in_thread(_warm_duckdb))
-    bodies = [ExperimentFlow(session, ledger, feed) for ledger in ledgers]
+    bodies = [ExperimentFlow(session, recorder, feed) for recorder in recorders]
     if session.plan.request.max_concurrency == 1:
         for body in bodies:
             await _run_flow(body)
@@ -82,12 +84,14 @@ async def _run_flow(body: ExperimentFlow) -> None:
     if body.error:
         raise body.error
     if not running.done() or running.exception():
-        body.session.bench.notice("Prefect does not answer. The results are stored all the same.")
+        body.session.services.notice(
+            "Prefect does not answer. The results are stored all the same."
+        )
 
 
 async def _as_flow_run(body: ExperimentFlow) -> State[Any]:
     _body.set(body)
-    parameters = {"experiment": body.ledger.experiment.id, "run_id": body.session.plan.run_id}
+    parameters = {"experiment": body.recorder.experiment.id, "run_id": body.session.plan.run_id}
     async with AsyncClientContext.get_or_create() as context:
         flow_run = await context.client.create_flow_run(
             experiment_flow,

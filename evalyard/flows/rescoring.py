@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from evalyard.authoring.replay import RecordedAgent, Recording
-from evalyard.flows.agenda import Agenda
-from evalyard.flows.ledger import Ledger
-from evalyard.flows.session import Session, hold_session
+from evalyard.flows.pending import PendingAttempts
+from evalyard.flows.recorder import ExperimentRecorder
+from evalyard.flows.run import RunContext, hold_session
 from evalyard.flows.stops import INTERRUPTED
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
@@ -24,7 +24,7 @@ from evalyard.results.store.reader import Results
 from evalyard.results.store.references import locate, runs_of
 from evalyard.runtime.loop import run_loop
 from evalyard.scoring.display import plural
-from evalyard.tasks.job import Job
+from evalyard.tasks.job import Attempt
 from evalyard.tasks.rescore import NOT_RESCORED, rescore
 
 _ATTEMPTS_IN_MEMORY = 1000
@@ -70,7 +70,7 @@ def _plan(project: Project, records: Sequence[RunRecord]) -> Plan:
 
 def _agenda(
     results: Results, record: RunRecord, today: ExperimentPlan, ids: set[str], strict: bool | None
-) -> Agenda:
+) -> PendingAttempts:
     """Today's evals and thresholds, under the settings that the agent had."""
     judging = {
         "strict": record.settings.strict if strict is None else strict,
@@ -88,36 +88,40 @@ def _agenda(
         filtered=record.filtered or len(evals) < len(record.eval_ids),
     )
     stored = results.execute(_PLANNED, [today.id]).fetchall()
-    return Agenda(experiment, [(evals[id], number) for id, number in stored if id in evals])
+    return PendingAttempts(
+        experiment, [(evals[id], number) for id, number in stored if id in evals]
+    )
 
 
-async def _conduct(results: Results, origin: str, session: Session, ledgers: list[Ledger]) -> None:
-    for ledger in ledgers:
-        ledger.update(rescored_from=origin)
-    for ledger in ledgers:
-        rescoring = _Rescoring(session, ledger)
-        ids = list(ledger.evals)
-        step = max(_ATTEMPTS_IN_MEMORY // ledger.experiment.settings.runs, 1)
+async def _conduct(
+    results: Results, origin: str, session: RunContext, recorders: list[ExperimentRecorder]
+) -> None:
+    for recorder in recorders:
+        recorder.update(rescored_from=origin)
+    for recorder in recorders:
+        rescoring = _Rescoring(session, recorder)
+        ids = list(recorder.evals)
+        step = max(_ATTEMPTS_IN_MEMORY // recorder.experiment.settings.runs, 1)
         with session.interrupts.calling(rescoring.interrupt):
             for start in range(0, len(ids), step):
-                if ledger.stop is None:
+                if recorder.stop is None:
                     batch = results.attempts(
-                        origin, ledger.experiment.id, ids[start : start + step]
+                        origin, recorder.experiment.id, ids[start : start + step]
                     )
                     planned = (old for old in batch if old.purpose == "planned")
                     await asyncio.gather(*map(rescoring.redo, planned))
-        session.bench.notice(
-            f"{ledger.experiment.id}, rescored from {origin}: {rescoring.tally()}. "
+        session.services.notice(
+            f"{recorder.experiment.id}, rescored from {origin}: {rescoring.tally()}. "
             "The agent was not called: its cost and time are the recorded ones."
         )
 
 
 class _Rescoring:
-    def __init__(self, session: Session, ledger: Ledger) -> None:
+    def __init__(self, session: RunContext, recorder: ExperimentRecorder) -> None:
         self._session = session
-        self._ledger = ledger
-        self._slots = asyncio.Semaphore(ledger.experiment.settings.max_concurrency)
-        self._running: set[Job] = set()
+        self._ledger = recorder
+        self._slots = asyncio.Semaphore(recorder.experiment.settings.max_concurrency)
+        self._running: set[Attempt] = set()
         self._changes: Counter[str] = Counter()
 
     def interrupt(self) -> None:
@@ -126,19 +130,21 @@ class _Rescoring:
             job.stop("interrupted")
 
     async def redo(self, old: AttemptResult) -> None:
-        ledger = self._ledger
-        job = Job(ledger.plan.run_id, ledger.experiment, ledger.evals[old.eval_id], old.attempt)
+        recorder = self._ledger
+        job = Attempt(
+            recorder.plan.run_id, recorder.experiment, recorder.evals[old.eval_id], old.attempt
+        )
         async with self._slots:
-            if ledger.stop:
+            if recorder.stop:
                 return
             self._running.add(job)
-            new = await rescore(old, job, self._session.bench)
+            new = await rescore(old, job, self._session.services)
             self._running.remove(job)
         if (new.error or "").startswith(NOT_RESCORED):
             self._changes["not rescored"] += 1
         elif new.outcome:
             self._changes["unchanged" if new.outcome == old.outcome else f"now {new.outcome}"] += 1
-        await ledger.deliver(new)
+        await recorder.deliver(new)
 
     def tally(self) -> str:
         counts = sorted(self._changes.items())

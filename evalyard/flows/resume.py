@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalyard.flows.agenda import Agenda
+from evalyard.flows.pending import PendingAttempts
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
 from evalyard.project.digests import changed_input
@@ -21,7 +21,9 @@ _ATTEMPTS = """
 """
 
 
-def resume(project: Project, request: Request, reference: str) -> tuple[Plan, list[Agenda]]:
+def resume(
+    project: Project, request: Request, reference: str
+) -> tuple[Plan, list[PendingAttempts]]:
     if request.filters or request.tags or any(getattr(request, n) is not None for n in _MUST_STAY):
         raise UsageError(
             "--resume keeps the run's evals, --runs, --early-exit and --strict. Leave those out."
@@ -68,7 +70,7 @@ def _request_of(record: RunRecord, request: Request) -> Request:
     )
 
 
-def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Agenda:
+def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> PendingAttempts:
     experiment = experiment.only(set(record.eval_ids))
     evals = {each.id: each for each in experiment.evals}
     for missing in set(record.eval_ids) - set(evals):
@@ -95,7 +97,7 @@ def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Ag
     ]
     reasons = dict.fromkeys(evals, "it is finished") | {e.id: "it is unfinished" for e, _ in wanted}
     experiment = replace(experiment, replaced_usd=replaced)
-    return Agenda(
+    return PendingAttempts(
         experiment, wanted, reasons=reasons, earlier=record, spent=spent, numbers_used=used
     )
 

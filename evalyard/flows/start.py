@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from evalyard.flows.agenda import Agenda
 from evalyard.flows.connection import connect
-from evalyard.flows.session import hold_session
+from evalyard.flows.pending import PendingAttempts
+from evalyard.flows.run import hold_session
 from evalyard.flows.sharding.choice import stand_by
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
@@ -13,7 +13,7 @@ from evalyard.runtime.collector import paused_collector
 from evalyard.runtime.loop import run_loop
 
 
-def carry_out(plan: Plan, agendas: Sequence[Agenda], console: Console) -> RunSummary:
+def carry_out(plan: Plan, agendas: Sequence[PendingAttempts], console: Console) -> RunSummary:
     if not any(agenda.has_work for agenda in agendas):
         return run_loop(hold_session(plan, agendas, console, None))
     stand_by(plan)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import watchfiles
 
-from evalyard.flows.agenda import Agenda, draw_up
 from evalyard.flows.connection import use_server
+from evalyard.flows.pending import PendingAttempts, pending_attempts
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
 from evalyard.project.dependencies import Dependencies
@@ -60,7 +60,7 @@ class _Seen:
 def watch_project(
     folder: Path | None,
     request: Request,
-    carry_out: Callable[[Plan, Sequence[Agenda]], int],
+    carry_out: Callable[[Plan, Sequence[PendingAttempts]], int],
     *,
     force: bool,
 ) -> int:
@@ -76,7 +76,7 @@ def watch_project(
                 plan = plan or make_plan(load_project(project.root), request)
                 if affected := seen.affected(plan):
                     plan = replace(plan, experiments=affected).with_reporter(seen)
-                    if carry_out(plan, draw_up(plan, force=force)) == 130:
+                    if carry_out(plan, pending_attempts(plan, force=force)) == 130:
                         return 130
                     seen.settle(plan)
                 if affected or broken:

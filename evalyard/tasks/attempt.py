@@ -1,238 +1,78 @@
-"""One try of one attempt, from its sandbox to its result. It knows nothing of Prefect."""
+"""An attempt as a Prefect task run: its name, its retries and its final state."""
 
-import time
-from collections import deque
-from collections.abc import Callable
-from datetime import UTC, datetime
-from functools import partial
-from typing import TYPE_CHECKING, Any
+import asyncio
+from typing import Any, Protocol
 
-from evalyard.adapters.context import AgentContext
-from evalyard.authoring.runner import TestRunner
-from evalyard.model.attempt import AttemptResult, Phase
-from evalyard.model.frozen import read_only
-from evalyard.project.footprint import note_read
-from evalyard.runtime import inputs
-from evalyard.runtime.threads import call
-from evalyard.scoring.outcome import decide
-from evalyard.tasks.failures import Failure, describe, diagnose
-from evalyard.tasks.job import Job
-from evalyard.tasks.watchdog import Limited
-from evalyard.tasks.workbench import CLEANUP_LIMIT, Workbench
+from prefect import State, task
+from prefect._internal.result_records import ResultRecord, ResultRecordMetadata
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Cancelled, Completed, Failed
 
-if TYPE_CHECKING:
-    from evalyard.adapters.tracing.attempt import AttemptTrace
-    from evalyard.sandboxes.diff.changes import Changes
-    from evalyard.sandboxes.sandbox import Sandbox
+from evalyard.model.attempt import AttemptResult, Retry
+from evalyard.reporters.failure import reason
+from evalyard.tasks.engine import Engine, new_task_run
+from evalyard.tasks.failures import RETRY_WAITS, Failure
+from evalyard.tasks.job import Attempt
+from evalyard.tasks.services import Services
+from evalyard.tasks.tries import try_once, until_stopped
 
-_LOG_LINES = 20
-# How long cancelled work may take to unwind. A sandbox agent first has its program to stop.
-_PATIENCE = {"remote": 2.0, "sandbox": 15.0}
+_LONGEST_RETRY_AFTER = 600
+# The result is in the store. With no record, Prefect would work out a file name for each.
+_NO_RESULT = ResultRecord(metadata=ResultRecordMetadata(), result=None)
 
 
-class Attempt:
-    def __init__(self, job: Job, bench: Workbench) -> None:
+class Keeper(Protocol):
+    """The flow's side of an attempt."""
+
+    def grant_retry(self, job: Attempt, failure: Failure, cost: float) -> bool:
+        """Whether to try again. If so, what the failed try cost is counted at once."""
+
+    async def keep(self, job: Attempt, result: AttemptResult) -> None:
+        """Stores the final result. Prefect hears of it only afterwards."""
+
+
+class _Run:
+    """The task's one parameter. Prefect does not look inside a plain object, which is quick."""
+
+    def __init__(self, job: Attempt, services: Services, keeper: Keeper) -> None:
         self.job = job
-        self.bench = bench
-        self.failure: Failure | None = None
-        self.trial: TestRunner | None = None
-        settings = job.experiment.settings
-        self._context = AgentContext(
-            eval_id=job.eval.id,
-            attempt=job.key.attempt,
-            model=settings.model,
-            reasoning_effort=settings.reasoning_effort,
-            flags=read_only(settings.flags),
-            log=self._log,
-        )
-        self._sandbox: Sandbox | None = None
-        self._changes: Changes | None = None
-        self._trace: AttemptTrace | None = None
-        self._cleanups: list[tuple[str, Callable[[], Any]]] = []
-        self._lines: deque[str] = deque(maxlen=_LOG_LINES)
-        self._diagnostics: list[str] = []
-        self._in_adapter = False
-        self._stopped = False
-        self._phase: Phase = "sandbox" if job.eval.sandbox else "setup"
-        self._phases: dict[Phase, float] = {}
-        self._started = self._phase_started = time.monotonic()
+        self.services = services
+        self.keeper = keeper
+        self.retry_after = 0.0
 
-    async def perform(self) -> AttemptResult:
-        """Raises nothing, whatever the user's code does."""
-        started_at = datetime.now(UTC)
-        read: dict[str, str] = {}
-        with inputs.tracking(note_readers=True, on_read=partial(note_read, read)):
-            await self._work_within_limits()
-        self._enter("score")
-        evidence = await self._collect()
-        verdict = self._decide()
-        self._enter("cleanup")
-        await self._clean_up(keep=verdict.get("outcome") in ("failed", "errored"))
-        self._enter("cleanup")
-        return self.job.result(
-            **evidence,
-            **verdict,
-            started_at=started_at,
-            duration_s=time.monotonic() - self._started,
-            phases=self._phases,
-            inputs=self.job.eval.footprint.digests(read),
-            log=tuple(self._lines),
-            diagnostics=tuple(self._diagnostics),
-        )
+    async def pause(self, seconds: float) -> None:
+        """Heeds `Retry-After`, and ends as soon as the job is stopped."""
+        waiting = asyncio.sleep(max(seconds, self.retry_after))
+        await until_stopped(self.job, asyncio.ensure_future(waiting))
 
-    async def _work(self) -> None:
-        job, bench, context = self.job, self.bench, self._context
-        definition = job.eval.case.definition
-        if job.eval.sandbox is not None:
-            await self._open_sandbox()
-        self._trace = await bench.traces.open(job.agent, self._sandbox, job.key)
-        if self._trace:
-            self._cleanups.append(("Closing the trace receiver", self._trace.close))
-            context.telemetry = self._trace.telemetry
-        self._enter("setup")
-        self.trial = TestRunner(
-            agent=job.agent,
-            context=context,
-            changes=self._changes,
-            judge=job.eval.judge,
-            judges=bench.judges,
-            prices=bench.prices,
-        )
-        if definition.setup:
-            self._defer("The eval's cleanup", await call(definition.setup, self._sandbox))
-        await self._set_up_agent()
-        self._enter("test")
-        await self.trial.run(definition.test, job.eval.case.arguments)
-        self._enter("score")
-        if self._changes:
-            await self._changes.finalise()
-        await self.trial.score()
 
-    async def _open_sandbox(self) -> None:
-        from evalyard.sandboxes.diff.changes import Changes
-        from evalyard.sandboxes.workspace import copy_workspace
+@task(
+    name="attempt",
+    retries=len(RETRY_WAITS),
+    retry_delay_seconds=list(RETRY_WAITS),
+    retry_jitter_factor=0.2,
+    retry_condition_fn=lambda task, run, state: state.name == "TryFailed",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+    log_prints=False,
+)
+async def attempt(run: _Run) -> State[Any]:
+    result, failure = await try_once(run.job, run.services)
+    if failure and run.keeper.grant_retry(run.job, failure, result.last_try_usd or 0):
+        run.retry_after = min(failure.retry_after or 0, _LONGEST_RETRY_AFTER)
+        run.job.tries.append(Retry(reason=result.error or "", cost_usd=result.last_try_usd))
+        return Failed(name="TryFailed", message=reason(result))
+    await run.keeper.keep(run.job, result)
+    if result.outcome is None:
+        name = "EarlyExit" if result.stop_reason == "early_exit" else "Interrupted"
+        return Cancelled(name=name, message=reason(result))
+    state = Completed if result.outcome in ("passed", "skipped") else Failed
+    return state(name=result.outcome.capitalize(), message=reason(result), data=_NO_RESULT)
 
-        project, case = self.bench.plan.project, self.job.eval.case
-        supply = await self.bench.supply(self.job)
-        sandbox = await supply.take(self.job.more_to_come, base=(project.root / case.file).parent)
-        self._sandbox = self._context.sandbox = sandbox
-        if project.config.workspace is not None and case.definition.sandbox is None:
-            await copy_workspace(sandbox, project.root / project.config.workspace)
-        self._changes = Changes(sandbox, case.definition.diff_ignore)
 
-    async def _set_up_agent(self) -> None:
-        agent, context = self.job.agent, self._context
-        self._in_adapter = True
-        if agent.teardown:
-            self._cleanups.append(("The agent's teardown", partial(agent.teardown, context)))
-        if agent.setup:
-            self._defer("The agent's cleanup", await call(agent.setup, context))
-        if self._trace and agent.tracing and agent.tracing.configure:
-            await call(agent.tracing.configure, self._sandbox, context)
-        self._in_adapter = False
-
-    async def _work_within_limits(self) -> None:
-        job, signal = self.job, self._context.signal
-        timeout = partial(signal.cancel, "timeout")
-        work = Limited(self.bench.watchdog, self._work(), job.eval.timeout, timeout)
-
-        def stop() -> None:
-            signal.cancel(job.stop_reason or "")
-            work.cut()
-
-        job.on_stop = stop
-        error = await work.wait(_PATIENCE[job.agent.kind])
-        if work.timed_out:
-            self.failure = Failure(self._timeout_message(work), "timeout", self._phase)
-        elif job.stop_reason and (work.cut_short or error):
-            self._stopped = True
-        elif error is not None:
-            elapsed = time.monotonic() - self._started
-            self.failure = diagnose(
-                error, self._phase, in_adapter=self._in_adapter, elapsed=elapsed
-            )
-
-    def _timeout_message(self, work: Limited) -> str:
-        planned = self.job.eval
-        lines = [
-            f"Timed out after {planned.timeout:g} s in the {self._phase} phase "
-            f"(the limit was set by {planned.timeout_origin})."
-        ]
-        if work.blocked_at and work.blocked > planned.timeout / 4:
-            lines.append(f"{work.blocked_at} was blocking the event loop.")
-        if self._lines:
-            lines += ["The last log lines:", *(f"  {line}" for line in self._lines)]
-        return "\n".join(lines)
-
-    async def _collect(self) -> dict[str, Any]:
-        """Whatever there is, also when the work was cut short."""
-        trial, changes = self.trial, self._changes
-        if trial is None:
-            return {}
-        names = ("assertions", "turns", "tool_calls", "activity", "usage", "skip_reason")
-        costs = ("cost_usd", "cost_partial", "judge_cost_usd", "user_cost_usd")
-        evidence = {name: getattr(trial, name) for name in (*names, *costs)}
-        if changes:
-            if self.failure or self._stopped:
-                await self._step("Capturing the diff", changes.finalise)
-            evidence["diff"] = changes.files()
-            self._diagnostics += filter(None, [changes.problem])
-        if self._trace:
-            evidence["spans"] = await self._trace.collect(evidence["tool_calls"])
-            self._diagnostics += self._trace.diagnostics
-        return evidence
-
-    def _decide(self) -> dict[str, Any]:
-        if self._stopped:
-            return {"stop_reason": self.job.stop_reason}
-        if failure := self.failure:
-            return {
-                "outcome": "errored",
-                "error": failure.message,
-                "error_kind": failure.kind,
-                "error_phase": failure.phase,
-                "traceback": failure.traceback,
-            }
-        assert self.trial is not None
-        decision = decide(
-            self.trial.assertions,
-            skipped=self.trial.skip_reason is not None,
-            strict=self.job.experiment.settings.strict,
-        )
-        return {**decision._asdict(), "error_phase": "score" if decision.error else None}
-
-    async def _clean_up(self, *, keep: bool) -> None:
-        for name, cleanup in reversed(self._cleanups):
-            await self._step(name, cleanup)
-        if self._sandbox is None:
-            return
-        if keep and self.bench.plan.request.keep_sandbox:
-            await self._step("Keeping the sandbox", self._keep_sandbox)
-        await self._step("Stopping the sandbox", self._sandbox.stop)
-
-    async def _keep_sandbox(self) -> None:
-        assert self._sandbox is not None
-        entry, key = await self._sandbox.keep(), self.job.key
-        self.bench.notice(f"Kept the sandbox of {key.eval_id} (attempt {key.attempt}): {entry}")
-
-    async def _step(self, name: str, function: Callable[[], Any]) -> None:
-        """A failure here is only a diagnostic."""
-        step = Limited(self.bench.watchdog, call(function), CLEANUP_LIMIT, interruptible=False)
-        error = await step.wait(_PATIENCE["remote"])
-        if step.timed_out:
-            self._diagnostics.append(f"{name} was given up after {CLEANUP_LIMIT:g} s.")
-        elif error is not None:
-            self._diagnostics.append(f"{name} failed: {describe(error)}")
-
-    def _defer(self, name: str, cleanup: Any) -> None:
-        if callable(cleanup):
-            self._cleanups.append((name, cleanup))
-
-    def _enter(self, phase: Phase) -> None:
-        now = time.monotonic()
-        self._phases[self._phase] = self._phases.get(self._phase, 0) + now - self._phase_started
-        self._phase, self._phase_started = phase, now
-
-    def _log(self, message: str) -> None:
-        self._lines.append(str(message))
-        self.bench.log(self.job.eval.id, self.job.key.attempt, str(message))
+async def run_task(job: Attempt, services: Services, keeper: Keeper) -> None:
+    """Runs the job as a task run of the current flow run, on this event loop."""
+    run = _Run(job, services, keeper)
+    task_run = await new_task_run(attempt, f"{job.key.eval_id} #{job.key.attempt}")
+    job.task_run_id = str(task_run.id)
+    await Engine(task=attempt, parameters={"run": run}, task_run=task_run, pause=run.pause).run()

@@ -8,7 +8,7 @@ from evalyard.model.attempt import AttemptKey, AttemptResult, Purpose, Retry, St
 from evalyard.project.plan import ExperimentPlan, PlannedEval
 
 
-class Job:
+class Attempt:
     def __init__(
         self,
         run_id: str,

@@ -6,9 +6,9 @@ from evalyard.authoring.replay import RecordedAgent, Recording
 from evalyard.model.attempt import AttemptResult
 from evalyard.results.store.sanitize import sanitize
 from evalyard.scoring.turns import was_cut_short
-from evalyard.tasks.job import Job
+from evalyard.tasks.job import Attempt
+from evalyard.tasks.services import Services
 from evalyard.tasks.tries import try_once
-from evalyard.tasks.workbench import Workbench
 
 NOT_RESCORED = "Not rescored: "
 
@@ -19,7 +19,7 @@ _OF_THE_RECORDED_ATTEMPT = (
 _OF_ITS_AGENT = ("turns", "tool_calls", "activity", "usage", "cost_usd", "cost_partial", "masked")
 
 
-async def rescore(old: AttemptResult, job: Job, bench: Workbench) -> AttemptResult:
+async def rescore(old: AttemptResult, job: Attempt, services: Services) -> AttemptResult:
     """The sanitized result. Where the record cannot decide, it is an `infra` error that says why."""
     if old.outcome is None:
         return _unchanged(old, job)
@@ -30,7 +30,7 @@ async def rescore(old: AttemptResult, job: Job, bench: Workbench) -> AttemptResu
         return _not_rescored(old, job, "its setup needs a live sandbox")
     recording = Recording(old.turns, had_sandbox=had_sandbox, errored=_broke_down(old))
     job.agent = RecordedAgent.of(old.agent, recording)
-    new, _ = await try_once(job, bench)
+    new, _ = await try_once(job, services)
     if recording.gap:
         return _not_rescored(old, job, recording.gap)
     if recording.broke_off:
@@ -45,12 +45,12 @@ def _broke_down(old: AttemptResult) -> bool:
     return old.error_kind not in (None, "eval") and old.error_phase != "score"
 
 
-def _unchanged(old: AttemptResult, job: Job) -> AttemptResult:
+def _unchanged(old: AttemptResult, job: Attempt) -> AttemptResult:
     moved = {"run_id": job.key.run_id, "cached_from": None, "task_run_id": None}
     return old.model_copy(update=moved)
 
 
-def _not_rescored(old: AttemptResult, job: Job, why: str) -> AttemptResult:
+def _not_rescored(old: AttemptResult, job: Attempt, why: str) -> AttemptResult:
     # An `infra` error, so that a comparison takes it for neither a regression nor a gain.
     error = {"outcome": "errored", "error": f"{NOT_RESCORED}{why}.", "error_kind": "infra"}
     kept = _fields(old, *_OF_THE_RECORDED_ATTEMPT, *_OF_ITS_AGENT)

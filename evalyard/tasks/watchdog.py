@@ -17,7 +17,7 @@ _STALL = 0.3
 _WORTH_NAMING = 1.0
 _COOPERATIVE_GRACE = 0.1
 
-_running: ContextVar["Limited | None"] = ContextVar("limited", default=None)
+_running: ContextVar["TimeLimited | None"] = ContextVar("limited", default=None)
 
 
 class Broken(BaseException):
@@ -33,7 +33,7 @@ class Watchdog:
         self._to_name: list[str] = []
         self._lost = 0.0
         self._last_beat = self._last_sample = time.monotonic()
-        self._suspect: Limited | None = None
+        self._suspect: TimeLimited | None = None
         self._closed = threading.Event()
         self.interrupted = False
         """Set from a signal handler, so that a blocked loop can be freed to clean up."""
@@ -103,7 +103,7 @@ def _user_line(frame: FrameType | None) -> str | None:
     return None
 
 
-class Limited:
+class TimeLimited:
     """A coroutine in a task of its own, with a time limit that others' blocking does not use up."""
 
     def __init__(

@@ -16,7 +16,7 @@ from prefect.states import Cancelled, Completed
 from evalyard.flows.answers import best_effort
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.orphans import SHARD_FLOW_NAME
-from evalyard.flows.pool import Pool
+from evalyard.flows.scheduler import Scheduler
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import work
 from evalyard.flows.stops import INTERRUPTED
@@ -49,7 +49,7 @@ class _Tether:
         self._parent = parent
         self._own, self._name = UUID(this_run.id), this_run.name
         self._client = get_client(sync_client=True)
-        self._tied: tuple[Pool, Callable[[], object]] | None = None
+        self._tied: tuple[Scheduler, Callable[[], object]] | None = None
 
     @contextmanager
     def beating(self) -> Iterator[None]:
@@ -83,7 +83,7 @@ class _Tether:
         return Store(self._order.store).place.is_live(folder)
 
     @contextmanager
-    def tie(self, interrupts: Interrupts, pool: Pool) -> Iterator[None]:
+    def tie(self, interrupts: Interrupts, pool: Scheduler) -> Iterator[None]:
         store = pool.deliver
 
         async def deliver(result: AttemptResult) -> None:

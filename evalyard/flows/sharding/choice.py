@@ -13,7 +13,7 @@ from evalyard.runtime.threads import in_thread
 if TYPE_CHECKING:
     from multiprocessing.context import ForkServerContext
 
-    from evalyard.flows.pool import Pool
+    from evalyard.flows.scheduler import Scheduler
 
 _MOST_BY_ITSELF = 8
 _BUSY = 0.8
@@ -70,7 +70,7 @@ def process_context() -> "ForkServerContext":
     return context
 
 
-async def cpu_bound(pool: "Pool", shards: int) -> None:
+async def cpu_bound(pool: "Scheduler", shards: int) -> None:
     """Has the pool hand over its queue once this process is what holds the run back."""
     worthwhile = 0
     while worthwhile < _IN_A_ROW:

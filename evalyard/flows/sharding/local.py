@@ -15,8 +15,8 @@ import cloudpickle
 from prefect.context import hydrated_context, serialize_context
 
 from evalyard.flows.interrupts import Interrupts
-from evalyard.flows.pool import Pool
-from evalyard.flows.session import Session
+from evalyard.flows.run import RunContext
+from evalyard.flows.scheduler import Scheduler
 from evalyard.flows.sharding.choice import process_context
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import ShardDied, work
@@ -25,7 +25,7 @@ from evalyard.runtime.secrets import mask
 from evalyard.runtime.threads import in_thread
 
 
-async def launch(session: Session, order: ShardOrder) -> StopCause | None:
+async def launch(session: RunContext, order: ShardOrder) -> StopCause | None:
     processes = process_context()
     ours, theirs = processes.Pipe()
     context = cloudpickle.dumps(serialize_context())
@@ -47,13 +47,13 @@ async def launch(session: Session, order: ShardOrder) -> StopCause | None:
             raise ShardDied(f"its process ended with {how}") from None
 
 
-def _listen(session: Session, pipe: Connection) -> StopCause | None:
+def _listen(session: RunContext, pipe: Connection) -> StopCause | None:
     while True:
         match pipe.recv():
             case ("notice", text):
-                session.bench.notice_once(text)
+                session.services.notice_once(text)
             case ("log", eval_id, attempt, text):
-                session.bench.log(eval_id, attempt, text)
+                session.services.log(eval_id, attempt, text)
             case ("ended", stop):
                 return StopCause(*stop) if stop else None
 
@@ -78,15 +78,15 @@ def _main(order: ShardOrder, context: bytes, env: dict[str, str], pipe: Connecti
 
 
 @contextmanager
-def _tether(pipe: Connection, interrupts: Interrupts, pool: Pool) -> Iterator[None]:
+def _tether(pipe: Connection, interrupts: Interrupts, pool: Scheduler) -> Iterator[None]:
     loop = asyncio.get_running_loop()
 
     def listen() -> None:
         with suppress(EOFError, OSError):
             while pipe.recv():
-                pool.bench.watchdog.interrupted = True
+                pool.services.watchdog.interrupted = True
                 loop.call_soon_threadsafe(interrupts.interrupt)
-        pool.bench.watchdog.interrupted = True
+        pool.services.watchdog.interrupted = True
         loop.call_soon_threadsafe(interrupts.abort)  # The parent is gone.
 
     threading.Thread(target=listen, daemon=True).start()

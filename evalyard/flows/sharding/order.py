@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from evalyard.flows.pool import Wanted
+from evalyard.flows.scheduler import Wanted
 from evalyard.model.base import InputModel
 from evalyard.model.errors import UsageError
 from evalyard.project.loading import load_project

@@ -16,7 +16,7 @@ from prefect.states import Cancelling, Crashed
 
 from evalyard.flows.answers import best_effort
 from evalyard.flows.orphans import SHARD_FLOW_NAME
-from evalyard.flows.session import Session
+from evalyard.flows.run import RunContext
 from evalyard.flows.sharding.child import shard_flow
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import ShardDied
@@ -66,7 +66,7 @@ async def shard_deployment(project: Project, work_pool: str) -> ShardDeployment:
 
 
 async def launch(
-    deployment: ShardDeployment, session: Session, order: ShardOrder
+    deployment: ShardDeployment, session: RunContext, order: ShardOrder
 ) -> StopCause | None:
     given = order.model_copy(update={"project": None}) if deployment.fetches_project else order
     try:
@@ -87,7 +87,7 @@ async def launch(
     return StopCause("budget" if state.name == "Budget" else "halted", state.message or "")
 
 
-async def _follow(session: Session, child: FlowRun) -> tuple[FlowRun, State[Any]]:
+async def _follow(session: RunContext, child: FlowRun) -> tuple[FlowRun, State[Any]]:
     """Waits for its end. Prefect would leave it Running for ever if its worker were killed."""
     client, heard, cancelled = get_client(), time.monotonic(), False
     while not (child.state and child.state.is_final()):
@@ -98,14 +98,14 @@ async def _follow(session: Session, child: FlowRun) -> tuple[FlowRun, State[Any]
             cancelled = bool(await best_effort(client.set_flow_run_state(child.id, cancelling)))
         now = await best_effort(client.read_flow_run(child.id))
         if now is None and not stopping:
-            session.bench.notice_once("Prefect does not answer. Waiting for it; shards go on.")
+            session.services.notice_once("Prefect does not answer. Waiting for it; shards go on.")
             heard = time.monotonic()
         elif now and now.updated != child.updated:
             child, heard = now, time.monotonic()
         silent = time.monotonic() - heard
         if child.state_type == "SCHEDULED" and not stopping:
             if silent > _UNCLAIMED:
-                session.bench.notice_once(f"Waiting for a worker of {child.work_pool_name}.")
+                session.services.notice_once(f"Waiting for a worker of {child.work_pool_name}.")
             continue
         starting = child.state_type == "PENDING" and not stopping
         if silent > (_SILENT_WHILE_STARTING if starting else _SILENT_WHILE_RUNNING):

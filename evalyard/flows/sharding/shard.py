@@ -6,11 +6,11 @@ from functools import partial
 
 from prefect.context import AsyncClientContext
 
-from evalyard.flows.connection import Feed, connect
+from evalyard.flows.connection import EventSink, connect
 from evalyard.flows.interrupts import Interrupts
-from evalyard.flows.ledger import write
 from evalyard.flows.limits import declare_limits
-from evalyard.flows.pool import Pool, Wanted
+from evalyard.flows.recorder import write
+from evalyard.flows.scheduler import Scheduler, Wanted
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.stops import INTERRUPTED, Budget, StopCause
 from evalyard.model.errors import StoreError, UsageError
@@ -18,10 +18,10 @@ from evalyard.project.plan import Plan
 from evalyard.results.store.writer import Store
 from evalyard.runtime.collector import paused_collector
 from evalyard.runtime.loop import run_loop
-from evalyard.tasks.workbench import Workbench
+from evalyard.tasks.services import Services
 
 CANNOT_LOAD = "A shard cannot load the project: "
-Tether = Callable[[Interrupts, Pool], AbstractContextManager[object]]
+Tether = Callable[[Interrupts, Scheduler], AbstractContextManager[object]]
 """Ties a shard to whatever may interrupt it."""
 
 
@@ -47,7 +47,7 @@ def work(
         return StopCause("halted", f"{CANNOT_LOAD}{error}")
     try:
         with connect(sharers=order.sharers) as feed:
-            return run_loop(_work(order, plan, wanted, Workbench(plan, notice, log), feed, tether))
+            return run_loop(_work(order, plan, wanted, Services(plan, notice, log), feed, tether))
     except (UsageError, StoreError) as error:
         return StopCause("halted", str(error))
 
@@ -56,24 +56,26 @@ async def _work(
     order: ShardOrder,
     plan: Plan,
     wanted: list[Wanted],
-    bench: Workbench,
-    feed: Feed,
+    services: Services,
+    feed: EventSink,
     tether: Tether,
 ) -> StopCause | None:
     (experiment,) = plan.experiments
     store = Store(plan.project.store)
     with closing(store.journal(plan.run_id, experiment.id, order.name)) as journal:
-        async with AsyncClientContext.get_or_create(), bench:
+        async with AsyncClientContext.get_or_create(), services:
             if plan.request.work_pool:  # A sandbox's default limit is named after its host.
-                await declare_limits(experiment, bench.notice_once)
+                await declare_limits(experiment, services.notice_once)
             deliver = partial(write, store, journal)
-            pool = Pool(experiment, bench, feed, deliver, order.concurrency, Budget(order.budget))
-            interrupts = Interrupts(bench)
+            pool = Scheduler(
+                experiment, services, feed, deliver, order.concurrency, Budget(order.budget)
+            )
+            interrupts = Interrupts(services)
             with tether(interrupts, pool), interrupts.calling(partial(pool.cancel, INTERRUPTED)):
                 stop = await pool.run(wanted)
                 if not interrupts.happened:
                     await feed.catch_up()
-            for key, spans in (await bench.traces.drain(experiment.id)).items():
+            for key, spans in (await services.traces.drain(experiment.id)).items():
                 journal.append_spans(key, spans)
             await feed.flush()
     return stop

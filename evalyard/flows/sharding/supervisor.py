@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from evalyard.flows.ledger import Ledger
-from evalyard.flows.pool import Wanted
-from evalyard.flows.session import Session
+from evalyard.flows.recorder import ExperimentRecorder
+from evalyard.flows.run import RunContext
+from evalyard.flows.scheduler import Wanted
 from evalyard.flows.sharding import local
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import ShardDied
@@ -19,29 +19,29 @@ from evalyard.runtime.threads import in_thread
 _ALONE_AFTER = 2
 _MOST_FRUITLESS_ROUNDS = 6
 
-Launch = Callable[[Session, ShardOrder], Awaitable[StopCause | None]]
+Launch = Callable[[RunContext, ShardOrder], Awaitable[StopCause | None]]
 
 
 class ShardDealer:
-    def __init__(self, session: Session, ledger: Ledger, shards: int) -> None:
+    def __init__(self, session: RunContext, recorder: ExperimentRecorder, shards: int) -> None:
         self._session = session
-        self._ledger = ledger
+        self._ledger = recorder
         self._shards = shards
-        self._settings = ledger.experiment.settings
+        self._settings = recorder.experiment.settings
         self._deaths: Counter[tuple[str, int]] = Counter()
         self._reading = asyncio.Lock()
         self._fruitless = 0
 
     async def run(self) -> None:
-        ledger, launch = self._ledger, await self._launcher()
-        while not ledger.stop and (rest := await ledger.rest()):
+        recorder, launch = self._ledger, await self._launcher()
+        while not recorder.stop and (rest := await recorder.rest()):
             if self._session.interrupts.happened:
-                ledger.stop = INTERRUPTED
-            elif not (stop := Budget(self._settings.budget, ledger.spent).stop):
+                recorder.stop = INTERRUPTED
+            elif not (stop := Budget(self._settings.budget, recorder.spent).stop):
                 self._fruitless += 1
                 await self._round(launch, rest)
             else:
-                ledger.stop = stop
+                recorder.stop = stop
 
     async def _launcher(self) -> Launch:
         plan = self._session.plan
@@ -89,23 +89,25 @@ class ShardDealer:
                 self._ledger.stop = stop
 
     async def _after_death(self, cause: str, order: ShardOrder, part: list[Wanted]) -> None:
-        ledger = self._ledger
+        recorder = self._ledger
         if self._session.interrupts.happened:
             return
-        self._session.bench.notice(
+        self._session.services.notice(
             f"A shard died: {cause}. Its unfinished attempts will be retried."
         )
         if self._fruitless >= _MOST_FRUITLESS_ROUNDS:
-            ledger.stop = StopCause(
+            recorder.stop = StopCause(
                 "halted", f"Shards keep dying before any attempt ends: {cause}."
             )
-        unfinished = [(each, number) for each, number in part if (each.id, number) in ledger.open]
+        unfinished = [(each, number) for each, number in part if (each.id, number) in recorder.open]
         for each, number in unfinished[: order.concurrency]:
             self._deaths[each.id, number] += 1
             if self._deaths[each.id, number] > _ALONE_AFTER:
                 error = f"It takes down the process that runs it: {cause}."
-                await ledger.deliver(
-                    ledger.unmade(each, number, outcome="errored", error_kind="agent", error=error)
+                await recorder.deliver(
+                    recorder.unmade(
+                        each, number, outcome="errored", error_kind="agent", error=error
+                    )
                 )
 
     async def _read_journals(self) -> None:

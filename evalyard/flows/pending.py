@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Agenda:
+class PendingAttempts:
     experiment: ExperimentPlan
     wanted: list[tuple[PlannedEval, int]]
     """Attempt 0 of every eval comes before any attempt 1."""
@@ -41,7 +41,7 @@ class Agenda:
         return by_run
 
 
-def draw_up(plan: Plan, *, force: bool) -> list[Agenda]:
+def pending_attempts(plan: Plan, *, force: bool) -> list[PendingAttempts]:
     return [_agenda(plan, experiment, force) for experiment in plan.experiments]
 
 
@@ -63,7 +63,7 @@ def only_failed(plan: Plan) -> Plan:
     return replace(plan, experiments=tuple(each for each in kept if each.evals))
 
 
-def _agenda(plan: Plan, experiment: ExperimentPlan, force: bool) -> Agenda:
+def _agenda(plan: Plan, experiment: ExperimentPlan, force: bool) -> PendingAttempts:
     reused = {}
     if why := _why_never_reused(experiment, force):
         reasons = dict.fromkeys((each.id for each in experiment.evals), why)
@@ -76,7 +76,7 @@ def _agenda(plan: Plan, experiment: ExperimentPlan, force: bool) -> Agenda:
             reasons[each.id] = reason or f"unchanged since it passed in {reused[each.id]}"
     numbers = range(experiment.settings.runs)
     wanted = [(each, n) for n in numbers for each in experiment.evals if each.id not in reused]
-    return Agenda(experiment, wanted, reused, reasons)
+    return PendingAttempts(experiment, wanted, reused, reasons)
 
 
 def _why_never_reused(experiment: ExperimentPlan, force: bool) -> str | None:

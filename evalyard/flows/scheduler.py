@@ -6,17 +6,17 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
-from evalyard.flows.connection import Feed
+from evalyard.flows.connection import EventSink
 from evalyard.flows.limits import Slots, limits_of
 from evalyard.flows.stops import Budget, StopCause, Streak
 from evalyard.model.attempt import AttemptResult, Purpose, StopReason
 from evalyard.project.plan import ExperimentPlan, PlannedEval
 from evalyard.reporters.failure import gist
 from evalyard.results.store.sanitize import sanitize
+from evalyard.tasks.attempt import run_task
 from evalyard.tasks.failures import Failure
-from evalyard.tasks.job import Job
-from evalyard.tasks.task import run_task
-from evalyard.tasks.workbench import Workbench
+from evalyard.tasks.job import Attempt
+from evalyard.tasks.services import Services
 
 Wanted = tuple[PlannedEval, int]
 _REPEAT_NOTICE_AFTER = 120
@@ -25,10 +25,10 @@ _RAMP = 0.002
 
 
 @dataclass
-class Pool:
+class Scheduler:
     experiment: ExperimentPlan
-    bench: Workbench
-    feed: Feed
+    services: Services
+    feed: EventSink
     deliver: Callable[[AttemptResult], Awaitable[None]]
     concurrency: int
     budget: Budget
@@ -39,7 +39,7 @@ class Pool:
         self.queue: deque[Wanted] = deque()
         self.finished = 0
         self._peak = 0
-        self._running: set[Job] = set()
+        self._running: set[Attempt] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._streak = Streak()
@@ -48,7 +48,7 @@ class Pool:
         self._announced: dict[str, float] = {}
         self._error: Exception | None = None
         names = list(limits_of(self.experiment))
-        self._slots = Slots(names, self._demand, self._changed.set, self.bench.notice)
+        self._slots = Slots(names, self._demand, self._changed.set, self.services.notice)
 
     async def run(self, wanted: Iterable[Wanted]) -> StopCause | None:
         """Ends when all are done or it is stopped. What never started is not delivered."""
@@ -95,9 +95,11 @@ class Pool:
             else:
                 return
 
-    def _next(self) -> Job:
+    def _next(self) -> Attempt:
         planned, number = self.queue.popleft()
-        return Job(self.bench.plan.run_id, self.experiment, planned, number, purpose=self.purpose)
+        return Attempt(
+            self.services.plan.run_id, self.experiment, planned, number, purpose=self.purpose
+        )
 
     def _dropped(self, planned: PlannedEval) -> StopReason | None:
         if planned.id in self._passed:
@@ -113,9 +115,9 @@ class Pool:
             could += 1
         return running, could - running
 
-    async def _run(self, job: Job) -> None:
+    async def _run(self, job: Attempt) -> None:
         try:
-            await run_task(job, self.bench, self)
+            await run_task(job, self.services, self)
             self.feed.sent(job.task_run_id or "")
         except Exception as error:
             self._error = self._error or error
@@ -125,7 +127,7 @@ class Pool:
             self._changed.set()
             self._slots.changed.set()
 
-    def grant_retry(self, job: Job, failure: Failure, cost: float) -> bool:
+    def grant_retry(self, job: Attempt, failure: Failure, cost: float) -> bool:
         if job.stop_reason or self.budget.stop or self._streak.is_hopeless(failure.message):
             return False
         if not self.budget.pay_for_retry(cost, others=len(self._running) - 1):
@@ -133,20 +135,20 @@ class Pool:
         kind, now = gist(failure.message), time.monotonic()
         if now > self._announced.get(kind, 0):
             self._announced[kind] = now + _REPEAT_NOTICE_AFTER
-            self.bench.notice(
+            self.services.notice(
                 f"Retrying {job.eval.id} (attempt {job.key.attempt}), and others that end the "
                 f"same way: {failure.message.splitlines()[0]}"
             )
         return True
 
-    async def keep(self, job: Job, result: AttemptResult) -> None:
+    async def keep(self, job: Attempt, result: AttemptResult) -> None:
         await self.deliver(result)
         self.finished += 1
         self.budget.record(result)
         self._streak.record(result)
         if job.judge_problem:
             self._unjudgeable.add(id(job.eval.case.definition))
-            self.bench.notice_once(job.judge_problem)
+            self.services.notice_once(job.judge_problem)
         exits_early = self.experiment.settings.early_exit and self.purpose == "planned"
         if exits_early and result.outcome == "passed":
             self._passed.add(job.eval.id)

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from evalyard.flows.agenda import Agenda
 from evalyard.flows.interrupts import Interrupts
-from evalyard.flows.ledger import Ledger
+from evalyard.flows.pending import PendingAttempts
+from evalyard.flows.recorder import ExperimentRecorder
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.reporters.console import Console
@@ -16,73 +16,73 @@ from evalyard.reporters.dispatch import Dispatcher
 from evalyard.results.store.writer import Store
 from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.lifecycle.dead_runs import clear_up
-from evalyard.tasks.job import Job
+from evalyard.tasks.job import Attempt
+from evalyard.tasks.services import Services
 from evalyard.tasks.tries import prepare
-from evalyard.tasks.workbench import Workbench
 
 
 @dataclass(frozen=True)
-class Session:
+class RunContext:
     """What a run's experiments share."""
 
     plan: Plan
-    bench: Workbench
+    services: Services
     interrupts: Interrupts
 
 
-Conduct = Callable[[Session, list[Ledger]], Awaitable[None]]
+Conduct = Callable[[RunContext, list[ExperimentRecorder]], Awaitable[None]]
 
 
 async def hold_session(
-    plan: Plan, agendas: Sequence[Agenda], console: Console, conduct: Conduct | None
+    plan: Plan, agendas: Sequence[PendingAttempts], console: Console, conduct: Conduct | None
 ) -> RunSummary:
-    """`conduct` makes the attempts of the ledgers that have work, and finishes those ledgers."""
+    """`conduct` makes the attempts of the recorders that have work, and finishes those recorders."""
     store = Store(plan.project.store)
     own_reporters = _evals_reporters(plan)
     async with AsyncExitStack() as stack:
         stack.callback(console.close)
-        bench = await stack.enter_async_context(Workbench(plan, console.notice, console.log))
+        services = await stack.enter_async_context(Services(plan, console.notice, console.log))
         if destroyed := await clear_up():
             console.notice(f"Destroyed the sandboxes that dead runs had left: {destroyed}.")
-        await _check(bench, [agenda for agenda in agendas if agenda.wanted])
+        await _check(services, [agenda for agenda in agendas if agenda.wanted])
         await in_thread(store.recover)
         if earlier := [agenda.earlier for agenda in agendas if agenda.earlier]:
             from evalyard.flows.resume import refuse_if_taken
 
             refuse_if_taken(store, earlier)
-        session = Session(plan, bench, Interrupts(bench))
+        session = RunContext(plan, services, Interrupts(services))
         stack.enter_context(session.interrupts.handling())
         dispatcher = Dispatcher([console, *plan.project.config.reporters], console.notice)
         reporters = await stack.enter_async_context(dispatcher)
         reporters.run_start(plan, own_reporters)
         if earlier:
             console.expect(sum(len(agenda.wanted) for agenda in agendas))
-        ledgers = [Ledger(plan, agenda, store, reporters) for agenda in agendas]
-        for ledger in ledgers:
-            if not ledger.agenda.has_work:  # Now, or a kill would leave it `killed` too.
-                await ledger.finish()
+        recorders = [ExperimentRecorder(plan, agenda, store, reporters) for agenda in agendas]
+        for recorder in recorders:
+            if not recorder.agenda.has_work:  # Now, or a kill would leave it `killed` too.
+                await recorder.finish()
         if conduct:
-            await conduct(session, [ledger for ledger in ledgers if ledger.agenda.has_work])
-        summaries = [ledger.summary or await ledger.finish() for ledger in ledgers]
+            await conduct(session, [recorder for recorder in recorders if recorder.agenda.has_work])
+        summaries = [recorder.summary or await recorder.finish() for recorder in recorders]
         summary = summaries[0] if len(summaries) == 1 else await in_thread(_whole, store, plan)
         reporters.run_complete(summary, own_reporters)
     return summary
 
 
-async def _check(bench: Workbench, agendas: Sequence[Agenda]) -> None:
+async def _check(services: Services, agendas: Sequence[PendingAttempts]) -> None:
     """Finds what would spoil every attempt, before any is paid for."""
-    bench.traces.check()
-    if agendas and (work_pool := bench.plan.request.work_pool):
+    services.traces.check()
+    if agendas and (work_pool := services.plan.request.work_pool):
         from evalyard.flows.sharding.remote import check_work_pool
 
         await check_work_pool(work_pool)
     for agenda in agendas:
-        await prepare(Job(bench.plan.run_id, agenda.experiment, *agenda.wanted[0]), bench)
+        await prepare(Attempt(services.plan.run_id, agenda.experiment, *agenda.wanted[0]), services)
     judges = {id(each.judge): each.judge for agenda in agendas for each, _ in agenda.wanted}
     configured = {judge for judge in judges.values() if judge.model}
-    for problem in await asyncio.gather(*map(bench.judges.probe, configured)):
+    for problem in await asyncio.gather(*map(services.judges.probe, configured)):
         if problem:
-            bench.notice_once(problem)
+            services.notice_once(problem)
 
 
 def _evals_reporters(plan: Plan) -> list[Any]:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from evalyard.flows.agenda import Agenda
+from evalyard.flows.pending import PendingAttempts
 from evalyard.flows.stops import StopCause
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
@@ -18,7 +18,7 @@ from evalyard.results.store.journal import Journal
 from evalyard.results.store.sanitize import sanitize
 from evalyard.results.store.writer import Store
 from evalyard.runtime.threads import in_thread
-from evalyard.tasks.job import Job
+from evalyard.tasks.job import Attempt
 
 
 async def write(store: Store, journal: Journal, result: AttemptResult) -> None:
@@ -28,8 +28,10 @@ async def write(store: Store, journal: Journal, result: AttemptResult) -> None:
         journal.append(result)
 
 
-class Ledger:
-    def __init__(self, plan: Plan, agenda: Agenda, store: Store, reporters: Dispatcher) -> None:
+class ExperimentRecorder:
+    def __init__(
+        self, plan: Plan, agenda: PendingAttempts, store: Store, reporters: Dispatcher
+    ) -> None:
         self.plan = plan
         self.agenda = agenda
         self.experiment = agenda.experiment
@@ -74,7 +76,7 @@ class Ledger:
         return list(self.open.values())
 
     def unmade(self, each: PlannedEval, number: int, **fields: Any) -> AttemptResult:
-        return sanitize(Job(self.plan.run_id, self.experiment, each, number).result(**fields))
+        return sanitize(Attempt(self.plan.run_id, self.experiment, each, number).result(**fields))
 
     async def finish(self) -> RunSummary:
         """Writes the Parquet files, and sums them up."""

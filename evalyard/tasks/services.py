@@ -10,7 +10,7 @@ from evalyard.adapters.tracing.traces import Traces
 from evalyard.project.plan import Plan
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
-from evalyard.tasks.job import Job
+from evalyard.tasks.job import Attempt
 from evalyard.tasks.watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ CLEANUP_LIMIT = 30.0
 _CLEANUP_STEPS = 6
 
 
-class Workbench:
+class Services:
     def __init__(
         self,
         plan: Plan,
@@ -54,14 +54,14 @@ class Workbench:
         await asyncio.gather(*self._supplies.values(), return_exceptions=True)
         await self._stack.aclose()
 
-    async def supply(self, job: Job) -> "Supply":
+    async def supply(self, job: Attempt) -> "Supply":
         """The source of this job's sandboxes, checked and prepared the first time it is wanted."""
         key = (job.experiment.id, id(job.eval.sandbox), job.agent.installation)
         if key not in self._supplies:
             self._supplies[key] = asyncio.create_task(self._open_supply(job))
         return await asyncio.shield(self._supplies[key])
 
-    async def _open_supply(self, job: Job) -> "Supply":
+    async def _open_supply(self, job: Attempt) -> "Supply":
         from evalyard.sandboxes.lifecycle.supply import Supply
 
         backend = job.eval.sandbox
