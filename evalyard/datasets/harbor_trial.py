@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from evalyard.adapters.context import AgentContext
-from evalyard.authoring.locations import Place
+from evalyard.authoring.locations import SourceLocation
 from evalyard.datasets.harbor_config import Healthcheck
 from evalyard.datasets.harbor_task import Task
 from evalyard.model.errors import AuthoringError, SandboxError
@@ -108,7 +108,7 @@ class HarborTrial:
             weight = (
                 Weight("gate", 1) if name == "reward" or "reward" not in rewards else SCORE_ONLY
             )
-            t._recorder.record(name, grade, weight, Place(verifier, name))
+            t._recorder.record(name, grade, weight, SourceLocation(verifier, name))
 
 
 async def _as_root(sandbox: "Sandbox | SandboxView", script: str) -> None:

@@ -41,7 +41,7 @@ def use_server(*, by_run: bool) -> Iterator[control.Server | None]:
             from prefect.settings import get_current_settings, temporary_settings
 
             url = get_current_settings().api.url
-            # InputModel an empty URL, Prefect would start a temporary server, which sends analytics.
+            # Given an empty URL, Prefect would start a temporary server, which sends analytics.
             own = not url or _is_own(url)
             server = stack.enter_context(control.using(by_run=by_run)) if own else None
             import prefect.main  # noqa: F401  (while the server starts)

@@ -36,7 +36,7 @@ Conduct = Callable[[RunContext, list[ExperimentRecorder]], Awaitable[None]]
 async def hold_session(
     plan: Plan, agendas: Sequence[PendingAttempts], console: Console, conduct: Conduct | None
 ) -> RunSummary:
-    """`conduct` makes the attempts of the recorders that have work, and finishes those recorders."""
+    """`conduct` makes the attempts of the recorders that have work, and finishes them."""
     store = Store(plan.project.store)
     own_reporters = _evals_reporters(plan)
     async with AsyncExitStack() as stack:

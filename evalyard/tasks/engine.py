@@ -21,7 +21,7 @@ _patterns: dict[tuple[UUID, str], TaskRun] = {}
 async def new_task_run(task: Task[..., Any], name: str) -> TaskRun:
     """A task run of the current flow run, copied from one that Prefect made.
 
-    InputModel a task run, the engine announces no `Pending` state, which would last only microseconds
+    Given a task run, the engine announces no `Pending` state, which would last only microseconds
     and cost the server a third of its work.
     """
     context = FlowRunContext.get()

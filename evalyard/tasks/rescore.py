@@ -20,7 +20,7 @@ _OF_ITS_AGENT = ("turns", "tool_calls", "activity", "usage", "cost_usd", "cost_p
 
 
 async def rescore(old: AttemptResult, job: Attempt, services: Services) -> AttemptResult:
-    """The sanitized result. Where the record cannot decide, it is an `infra` error that says why."""
+    """Where the record cannot decide, the result is an `infra` error that says why."""
     if old.outcome is None:
         return _unchanged(old, job)
     had_sandbox = job.experiment.settings.sandbox is not None or "sandbox" in old.phases
