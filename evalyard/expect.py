@@ -1,7 +1,7 @@
 """Matchers for `t.check` and `t.require`."""
 
-from evalyard.scoring.matcher import Matcher
 from evalyard.scoring.matchers import (
+    Matcher,
     command_succeeded,
     equals,
     excludes,

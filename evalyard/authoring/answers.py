@@ -10,7 +10,8 @@ from evalyard.model.turn import Answer, InputResponse, TurnInput
 from evalyard.scoring import arguments
 from evalyard.scoring.arguments import Needle
 from evalyard.scoring.display import plural, show
-from evalyard.scoring.matching import fits, text_fits
+from evalyard.scoring.input_patterns import fits
+from evalyard.scoring.text_search import text_fits
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from evalyard.model.errors import AuthoringError
 from evalyard.scoring import arguments
 from evalyard.scoring.display import show
 from evalyard.scoring.grade import Grade, truth
-from evalyard.scoring.matcher import Matcher
+from evalyard.scoring.matchers import Matcher
 from evalyard.scoring.values import is_bare
 
 # No identifier starts with @, so these cannot clash with the module's own names.

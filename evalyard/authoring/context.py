@@ -17,7 +17,7 @@ from evalyard.model.errors import AuthoringError
 from evalyard.scoring import arguments
 from evalyard.scoring.activity import summarise_activity
 from evalyard.scoring.grade import Graded, Weight, Weighted
-from evalyard.scoring.matcher import Matcher
+from evalyard.scoring.matchers import Matcher
 from evalyard.scoring.transcript import Scope
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from evalyard.scoring import arguments
 from evalyard.scoring.arguments import Needle
 from evalyard.scoring.display import show
 from evalyard.scoring.grade import PASSED, Grade
-from evalyard.scoring.matching import found
+from evalyard.scoring.text_search import found
 
 
 class Diff:

@@ -13,7 +13,7 @@ from evalyard.model.evidence import CallStatus
 from evalyard.scoring import arguments, rules
 from evalyard.scoring.arguments import Needle
 from evalyard.scoring.grade import Grade, Graded, truth
-from evalyard.scoring.matcher import apply
+from evalyard.scoring.matchers import apply
 from evalyard.scoring.transcript import Scope
 from evalyard.scoring.values import snapshot
 

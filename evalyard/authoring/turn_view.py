@@ -11,7 +11,7 @@ from evalyard.model.evidence import ToolCall
 from evalyard.model.turn import TurnStatus
 from evalyard.model.usage import Usage
 from evalyard.scoring import matchers
-from evalyard.scoring.matcher import Matcher
+from evalyard.scoring.matchers import Matcher
 from evalyard.scoring.transcript import Scope
 from evalyard.scoring.turns import last_error, last_message
 from evalyard.scoring.values import snapshot

@@ -1,20 +1,61 @@
-"""The built-in matchers, which `evalyard.expect` exports."""
+"""`Matcher`, which `t.check` applies to a value, and those that `evalyard.expect` exports."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Any, get_args
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, Self, get_args
 
+from evalyard.model.errors import AuthoringError
 from evalyard.model.evidence import Severity
 from evalyard.runtime.secrets import mask
 from evalyard.scoring import arguments
 from evalyard.scoring.arguments import Needle
 from evalyard.scoring.comments import without_comments
 from evalyard.scoring.display import as_evidence, show
-from evalyard.scoring.grade import SCORE_ONLY, Grade, Graded, Question, Weight, scored, truth
-from evalyard.scoring.matcher import Matcher, apply
-from evalyard.scoring.matching import found, found_within
+from evalyard.scoring.grade import (
+    GATE,
+    SCORE_ONLY,
+    Grade,
+    Graded,
+    Question,
+    Weight,
+    Weighted,
+    scored,
+    truth,
+)
 from evalyard.scoring.schemas import validator
+from evalyard.scoring.text_search import found, found_within
 from evalyard.scoring.values import difference, is_bare, snapshot
+
+
+@dataclass(frozen=True, repr=False)
+class Matcher(Weighted):
+    """Immutable: `at_least`, `gate` and `optional` return a new one."""
+
+    name: str
+    grade: Callable[[Any], Graded]
+    weight: Weight = GATE
+
+    def _weighing(self, weight: Weight) -> Self:
+        return replace(self, weight=weight)
+
+    def __bool__(self) -> NoReturn:
+        raise AuthoringError(
+            f"The matcher {self!r} has no truth value. Apply it with t.check(value, {self!r})."
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.name}(...)"
+
+
+def apply(function: Callable[[Any], Any], value: Any, grade: Callable[[Any], Grade]) -> Graded:
+    """Grades what a user's function, `def` or `async def`, returns for the value as it is now."""
+    answer = function(snapshot(value) if inspect.iscoroutinefunction(function) else value)
+    return _awaiting(answer, grade) if inspect.isawaitable(answer) else grade(answer)
+
+
+async def _awaiting(answer: Awaitable[Any], grade: Callable[[Any], Grade]) -> Grade:
+    return grade(await answer)
 
 
 def _matcher(name: str, flaw: Callable[[Any], str | None], *, absence: bool = False) -> Matcher:

@@ -13,7 +13,8 @@ from evalyard.scoring.calls import UNKNOWN
 from evalyard.scoring.display import list_calls, plural, show, show_call
 from evalyard.scoring.evidence import unverifiable, unviolated, within_limit
 from evalyard.scoring.grade import PASSED, Grade
-from evalyard.scoring.matching import fits, found, text_fits
+from evalyard.scoring.input_patterns import fits
+from evalyard.scoring.text_search import found, text_fits
 from evalyard.scoring.transcript import Scope
 from evalyard.scoring.turns import last_error
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from evalyard import expect as e
 from evalyard.scoring.comments import without_comments
-from evalyard.scoring.matching import fits
+from evalyard.scoring.input_patterns import fits
 from evalyard.scoring.values import difference
 from tests.scoring.harness import attempt
 
