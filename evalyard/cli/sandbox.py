@@ -26,16 +26,16 @@ def command(
     import asyncio
 
     from evalyard.project.loading import load_project
-    from evalyard.sandboxes.lifecycle import leftovers
+    from evalyard.sandboxes.lifecycle import cleanup
 
     out = reserve_stdout() if as_json else sys.stdout
     rows: list[dict[str, str]] = []
     code = 0
     for name, backend in _backends(load_project(project)).items():
         if action == "list":
-            work = leftovers.survey(backend)
+            work = cleanup.survey(backend)
         else:
-            work = leftovers.sweep(backend, ("dead", "kept") if kept else ("dead",))
+            work = cleanup.sweep(backend, ("dead", "kept") if kept else ("dead",))
         try:
             rows += [{"backend": name, **one._asdict()} for one in asyncio.run(work)]
         except (SandboxError, UsageError) as error:

@@ -15,7 +15,7 @@ from evalyard.runtime.root import project_root
 from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.commands import CommandOptions, CommandResult, Commands
 from evalyard.sandboxes.globs import DEFAULT_IGNORE, globs
-from evalyard.sandboxes.lifecycle import leftovers
+from evalyard.sandboxes.lifecycle import cleanup
 from evalyard.sandboxes.protocol import Keeping, Logging, Machine, Process
 from evalyard.sandboxes.sources import SourceFiles, read_sources
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError, run_tool
@@ -163,7 +163,7 @@ class Sandbox:
         try:
             if not isinstance(self.machine, Keeping):
                 return "(this backend cannot keep a sandbox, so it was destroyed)"
-            leftovers.mark_kept(self.sandbox_id)
+            cleanup.mark_kept(self.sandbox_id)
             return await self.machine.keep()
         finally:
             await self.stop()

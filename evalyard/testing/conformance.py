@@ -13,7 +13,7 @@ import pytest_asyncio
 from evalyard.model.errors import AuthoringError
 from evalyard.sandboxes import processes
 from evalyard.sandboxes.diff.changes import Changes
-from evalyard.sandboxes.lifecycle import leftovers
+from evalyard.sandboxes.lifecycle import cleanup
 from evalyard.sandboxes.lifecycle.supply import Supply
 from evalyard.sandboxes.output import OUTPUT_LIMIT
 from evalyard.sandboxes.protocol import Backend, Listing
@@ -129,7 +129,7 @@ class SandboxConformance:
         run_id = secrets.token_hex(8)
 
         async def left() -> list[str]:
-            found = await leftovers.survey(backend) if isinstance(backend, Listing) else []
+            found = await cleanup.survey(backend) if isinstance(backend, Listing) else []
             return [one.state for one in found if one.run_id == run_id]
 
         async with _supply(backend, run_id) as supply:

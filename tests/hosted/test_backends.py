@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
 from evalyard.sandboxes.backends.hosted_machine import _Base64Lines
-from evalyard.sandboxes.lifecycle import leftovers
+from evalyard.sandboxes.lifecycle import cleanup
 from evalyard.sandboxes.lifecycle.supply import Supply
 from evalyard.sandboxes.protocol import describe
 
@@ -46,7 +46,7 @@ async def test_a_kept_machine_is_listed_until_it_is_destroyed(provider, supply):
     async with supply(backend) as source:
         kept, live = await source.take(), await source.take()
         assert kept.sandbox_id in await kept.keep()
-        found = {one.id: one.state for one in await leftovers.survey(backend)}
+        found = {one.id: one.state for one in await cleanup.survey(backend)}
         assert found == {kept.sandbox_id: "kept", live.sandbox_id: "live"}
         assert await backend.find({"evalyard.run": "run-1", "evalyard.id": "another"}) == {}
     assert list(provider.cloud.running) == [kept.sandbox_id]
@@ -67,7 +67,7 @@ async def test_a_machine_that_ends_while_modal_lists_them_is_left_out(
         await backend.destroy(ended.sandbox_id)
         with monkeypatch.context() as patch:
             patch.setattr(modal.cloud, "find", lambda labels: listed)
-            assert [one.id for one in await leftovers.survey(backend)] == [live.sandbox_id]
+            assert [one.id for one in await cleanup.survey(backend)] == [live.sandbox_id]
 
 
 async def test_preparation_is_saved_once_and_holds_no_credential(provider, supply):

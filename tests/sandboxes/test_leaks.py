@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from evalyard.sandboxes.lifecycle import dead_runs, leftovers
+from evalyard.sandboxes.lifecycle import cleanup
 from tests.support import wait_for
 
 AGENT = """
@@ -52,7 +52,7 @@ def write(project, backend, backend_source, mark):
             project.write({f"evals/{name}_eval.py": EVAL.format(body=body, options=settings)})
 
     yield write
-    asyncio.run(leftovers.sweep(backend, ("dead", "kept")))
+    asyncio.run(cleanup.sweep(backend, ("dead", "kept")))
 
 
 def sleepers(mark):
@@ -62,7 +62,7 @@ def sleepers(mark):
 
 
 def states(backend):
-    return sorted(one.state for one in asyncio.run(leftovers.survey(backend)))
+    return sorted(one.state for one in asyncio.run(cleanup.survey(backend)))
 
 
 def test_a_pass_an_error_a_timeout_and_an_early_exit(project, backend, write, mark):
@@ -86,7 +86,7 @@ def test_ctrl_c_then_kill_9_then_keeping(project, backend, kind, write, mark):
         with project.start("run", "one", "stuck", start_new_session=True) as process:
             try:
                 wait_for(lambda: len(sleepers(mark)) == 3)
-                assert asyncio.run(leftovers.sweep(backend)) == [], "a live run's are spared"
+                assert asyncio.run(cleanup.sweep(backend)) == [], "a live run's are spared"
                 (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
                 assert process.wait(120) == {signal.SIGINT: 130, signal.SIGKILL: -9}[number]
             finally:
@@ -96,20 +96,20 @@ def test_ctrl_c_then_kill_9_then_keeping(project, backend, kind, write, mark):
     assert states(backend) == ["dead"]
 
     if kind == "docker":
-        assert asyncio.run(dead_runs.clear_up()) == 1, "as a run with no sandbox would"
+        assert asyncio.run(cleanup.clear_up()) == 1, "as a run with no sandbox would"
     done = project.cli("run", "one", "fails", "--keep-sandbox", code=1)
     assert (states(backend), sleepers(mark)) == (["kept"], [])
     (kept,) = json.loads(project.cli("sandbox", "list", "--json").stdout)
     how = done.stdout + done.stderr
     assert kept["id"] in how
     assert ("docker exec" if kind == "docker" else "cd ") in how
-    assert asyncio.run(leftovers.sweep(backend)) == []
+    assert asyncio.run(cleanup.sweep(backend)) == []
     assert "destroyed: 1" in project.cli("sandbox", "prune", "--kept").stdout
     assert states(backend) == []
 
 
 async def test_the_sweep_takes_only_this_hosts_dead_and_long_kept():
-    mine = leftovers.new_labels("run")
+    mine = cleanup.new_labels("run")
     reused_pid = {**mine, "evalyard.owner": mine["evalyard.owner"] + "1"}
     stale, fresh = secrets.token_hex(8), secrets.token_hex(8)
     machines = {
@@ -129,8 +129,8 @@ async def test_the_sweep_takes_only_this_hosts_dead_and_long_kept():
         async def destroy(self, id):
             del machines[id]
 
-    leftovers.mark_kept(stale)
-    leftovers.mark_kept(fresh)
-    os.utime(leftovers._marker(stale), (0, time.time() - 25 * 3600))
-    await leftovers.sweep(Backend())
+    cleanup.mark_kept(stale)
+    cleanup.mark_kept(fresh)
+    os.utime(cleanup._marker(stale), (0, time.time() - 25 * 3600))
+    await cleanup.sweep(Backend())
     assert set(machines) == {"live", "other host", "other project", "not ours", fresh}

@@ -10,7 +10,7 @@ import pytest
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
 from evalyard.sandboxes import docker_sandbox, local_sandbox
-from evalyard.sandboxes.lifecycle import leftovers
+from evalyard.sandboxes.lifecycle import cleanup
 from evalyard.sandboxes.lifecycle.supply import Supply
 
 
@@ -49,11 +49,11 @@ async def test_the_next_sandbox_is_warmed_and_an_unused_one_destroyed(backend):
     async with supply(backend) as sandboxes:
         first = await sandboxes.take(warm_next=True)
         await first.stop()
-        (warm,) = await leftovers.survey(backend)
+        (warm,) = await cleanup.survey(backend)
         second = await sandboxes.take(warm_next=True)
         assert second.sandbox_id == warm.id
     assert not second.machine.layout.host_workdir.parent.exists()
-    assert await leftovers.survey(backend) == []
+    assert await cleanup.survey(backend) == []
 
 
 async def test_a_dockerfile_with_its_user_preparation_limits_and_log(
@@ -85,7 +85,7 @@ async def test_a_failed_preparation_is_shown_and_leaves_nothing(docker_image):
     backend = docker_sandbox(docker_image, network=False, prepare="echo no such package; exit 3")
     with pytest.raises(UsageError, match=r"(?s)exited with 3.*no such package"):
         await supply(backend).__aenter__()
-    assert await leftovers.survey(backend) == []
+    assert await cleanup.survey(backend) == []
 
 
 async def test_a_user_whom_the_image_lacks_is_named(docker_image):

@@ -20,7 +20,7 @@ from evalyard.sandboxes.backends.docker_engine import call, look_up
 from evalyard.sandboxes.backends.docker_images import Recipe, pull
 from evalyard.sandboxes.backends.docker_machine import ROOT, DockerMachine
 from evalyard.sandboxes.backends.options import Options
-from evalyard.sandboxes.lifecycle.leftovers import new_labels
+from evalyard.sandboxes.lifecycle.cleanup import new_labels
 from evalyard.sandboxes.protocol import Layout, Machine, Notice, Order
 
 PROCESS_LIMIT = 2048

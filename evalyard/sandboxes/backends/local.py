@@ -21,7 +21,7 @@ from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.backends import bubblewrap, folders
 from evalyard.sandboxes.backends.local_machine import LocalMachine, PlainMachine, end_host_processes
 from evalyard.sandboxes.backends.options import Options
-from evalyard.sandboxes.lifecycle.leftovers import new_labels
+from evalyard.sandboxes.lifecycle.cleanup import new_labels
 from evalyard.sandboxes.protocol import Layout, Machine, Notice, Order
 
 _FOLDER_PREFIX = "evalyard-sandbox-"

@@ -7,7 +7,7 @@ from typing import Self
 
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
-from evalyard.sandboxes.lifecycle import dead_runs, leftovers, preparation
+from evalyard.sandboxes.lifecycle import cleanup, preparation
 from evalyard.sandboxes.protocol import (
     Backend,
     Checking,
@@ -49,12 +49,10 @@ class Supply:
     async def __aenter__(self) -> Self:
         """Raises `UsageError` if no attempt could have a sandbox."""
         try:
-            self._note.enter_context(dead_runs.noting(self._backend.name))
+            self._note.enter_context(cleanup.noting(self._backend.name))
             if isinstance(self._backend, Checking):
                 await self._backend.check(self._notice)
-            if isinstance(self._backend, Listing) and (
-                dead := await leftovers.sweep(self._backend)
-            ):
+            if isinstance(self._backend, Listing) and (dead := await cleanup.sweep(self._backend)):
                 self._notice(f"Destroyed the sandboxes that dead runs had left: {len(dead)}.")
             if self._preparation and isinstance(self._backend, Imaging):
                 self._image = await self._prepared_image(self._backend)
@@ -107,7 +105,7 @@ class Supply:
 
     def _start(self, saving: str | None = None) -> asyncio.Task[Sandbox]:
         order = Order(
-            labels=leftovers.new_labels(self._run_id),
+            labels=cleanup.new_labels(self._run_id),
             lifetime=preparation.TIME_LIMIT if saving else 2 * self._lifetime,
             image=self._image,
             saving=saving,

@@ -1,13 +1,15 @@
-"""Whose a sandbox is, and the sweep of those whose run has died."""
+"""Labels that say whose a sandbox is, and the cleanup of those whose run has died."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from evalyard import sandboxes
+from evalyard.model.errors import SandboxError
 from evalyard.runtime.digest import digest
 from evalyard.runtime.owners import liveness, owner
 from evalyard.runtime.root import evalyard_home, project_root
@@ -15,6 +17,8 @@ from evalyard.sandboxes.protocol import Listing
 
 KEEP_SECONDS = 24 * 3600
 State = Literal["live", "kept", "dead", "other host"]
+# A provider is asked only by a run that was told to use it.
+_ON_THIS_HOST = ("local", "docker")
 
 
 class Leftover(NamedTuple):
@@ -53,6 +57,37 @@ async def sweep(backend: Listing, states: tuple[State, ...] = ("dead",)) -> list
     for one in doomed:
         _marker(one.id).unlink(missing_ok=True)
     return doomed
+
+
+@contextmanager
+def noting(backend: str) -> Iterator[None]:
+    """Notes that this run uses the backend, so that a later run can clear up after its death."""
+    if backend not in _ON_THIS_HOST:
+        yield
+        return
+    _notes().mkdir(parents=True, exist_ok=True)
+    note = _notes() / f"{_project()}.{backend}.{owner()}.{secrets.token_hex(4)}"
+    note.touch()
+    try:
+        yield
+    finally:
+        note.unlink(missing_ok=True)
+
+
+async def clear_up() -> int:
+    """Destroys what this project's dead runs left on this host, and says how many there were."""
+    destroyed = 0
+    for note in list(_notes().glob(f"{_project()}.*")):
+        _, backend, its_owner, _ = note.name.split(".")
+        if liveness(its_owner) == "dead":
+            with suppress(SandboxError):  # The engine is down, so the note stays for next time.
+                destroyed += len(await sweep(getattr(sandboxes, f"{backend}_sandbox")()))
+                note.unlink(missing_ok=True)
+    return destroyed
+
+
+def _notes() -> Path:
+    return evalyard_home() / "sandboxes-in-use"
 
 
 def _state(id: str, labels: Mapping[str, str]) -> State:
