@@ -61,6 +61,7 @@ class Handle(Weighted):
             group_path=self._groups,
             loc=self._place.loc,
             source=self._place.source,
+            hidden_tests=grade.hidden_tests,
             rationale=grade.rationale,
             usage=grade.usage,
             cost_usd=grade.cost_usd,

@@ -13,6 +13,7 @@ from evalyard.model.usage import Usage
 CallStatus = Literal["completed", "failed", "rejected", "pending"]
 Severity = Literal["gate", "soft"]
 AssertionStatus = Literal["passed", "failed", "unavailable"]
+HiddenTestStatus = Literal["passed", "failed", "errored", "skipped", "xfailed", "missing"]
 SpanKind = Literal["model", "tool", "agent", "turn", "other"]
 
 
@@ -70,6 +71,17 @@ class Span(StoredModel):
     call_id: str | None = None
 
 
+class HiddenTest(StoredModel):
+    """One test that was run in the sandbox to grade the agent, or that should have been."""
+
+    name: str
+    status: HiddenTestStatus
+    required: bool = True
+    """Whether its assertion needs it to pass."""
+    duration_s: float | None = None
+    message: str = ""
+
+
 class AssertionResult(StoredModel):
     """`source` is the text of the line at `loc`. A judge fills the last three fields."""
 
@@ -85,6 +97,7 @@ class AssertionResult(StoredModel):
     group_path: tuple[str, ...] = ()
     loc: Loc | None = None
     source: str = ""
+    hidden_tests: tuple[HiddenTest, ...] = ()
     rationale: str | None = None
     usage: Usage | None = None
     cost_usd: float | None = None

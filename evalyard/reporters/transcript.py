@@ -14,6 +14,7 @@ from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import printable, spelt_out
 
 _MAX_VALUE = 4000
+_MAX_PASSES = 50
 
 
 def render(result: AttemptResult) -> str:
@@ -21,6 +22,7 @@ def render(result: AttemptResult) -> str:
         "Error": failure.explain_error(result) if result.error else (),
         "Retried": (retry.reason for retry in result.tries),
         "Assertions": _assertions(result),
+        "Hidden tests": _hidden_tests(result),
         "Transcript": (line for record in result.turns for line in _turn(record)),
         "Diff": _diff(result),
         "Log": result.log,
@@ -59,6 +61,17 @@ def _assertions(result: AttemptResult) -> Iterator[str]:
         place, newline, finding = failure.explain_assertion(one).partition("\n")
         name = f"  ({failure.one_line(one.name)})" if one.source and names[one.source] > 1 else ""
         yield _labelled(one.status, f"{place}{name}{newline}{finding}")
+
+
+def _hidden_tests(result: AttemptResult) -> Iterator[str]:
+    """Every test that did not pass, then the first of those that did."""
+    tests = [test for one in result.assertions for test in one.hidden_tests]
+    passed = [test for test in tests if test.status == "passed"]
+    for test in [test for test in tests if test.status != "passed"] + passed[:_MAX_PASSES]:
+        name = test.name if test.required else f"{test.name}  (not required)"
+        yield _labelled(test.status, f"{name}\n{indent(test.message, '  ')}")
+    if len(passed) > _MAX_PASSES:
+        yield _labelled("passed", f"and {len(passed) - _MAX_PASSES} more, which --json lists")
 
 
 def _turn(record: TurnRecord) -> Iterator[str]:

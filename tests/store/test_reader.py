@@ -46,7 +46,7 @@ def test_a_store_of_format_1_opens_whole(old_store):
 
 
 def test_the_schema_only_grows(store):
-    for table in TABLES:
+    for table in (folder.name for folder in (VERSION_1 / "results").iterdir()):
         old = duckdb.sql(f"describe from '{VERSION_1}/results/{table}/*.parquet'").fetchall()
         assert set(old) <= set(Results(store).sql(f"describe {table}").fetchall())
 

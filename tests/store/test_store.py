@@ -16,7 +16,7 @@ from evalyard.results.store.backends.lease import LAPSES_AFTER_S
 from evalyard.results.store.reader import Results
 from evalyard.results.store.schema import ATTEMPT_TABLES, TABLES
 from evalyard.results.store.writer import Store
-from tests.store.samples import SPAN, attempt, ended, full_attempt, reply, run, save
+from tests.store.samples import MISSED_CALL, SPAN, attempt, ended, full_attempt, reply, run, save
 
 
 def counts(store):
@@ -43,7 +43,8 @@ def test_an_attempt_comes_back_whole_while_live_and_afterwards(any_store):
 def test_plain_duckdb_reads_every_table_with_one_schema_and_the_version(project, store):
     save(store, [attempt(run_id="r1")])
     assert project.rows("spans") == project.rows("diffs") == []
-    save(store, [full_attempt(run_id="r2")], sources={"a.py": ""})
+    verified = [MISSED_CALL | {"hidden_tests": [{"name": "test_a", "status": "failed"}]}]
+    save(store, [full_attempt(run_id="r2", assertions=verified)], sources={"a.py": ""})
 
     for table in TABLES:
         files = list(map(str, Path(store.location, "results", table).iterdir()))
@@ -226,5 +227,7 @@ def test_the_stamp_changes_with_the_content_and_when_a_run_dies(store):
 
 def test_reading_an_empty_store_finds_no_rows_and_creates_nothing(store):
     results = Results(store)
-    assert [results.sql(f"from {table}").fetchall() for table in ATTEMPT_TABLES] == [[]] * 7
+    assert [results.sql(f"from {table}").fetchall() for table in ATTEMPT_TABLES] == [[]] * len(
+        ATTEMPT_TABLES
+    )
     assert not Path(store.location).exists()

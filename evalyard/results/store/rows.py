@@ -32,9 +32,16 @@ def split(result: AttemptResult) -> Rows:
     row.update(spent_usd=result.spent_usd, retries=result.retries)
     row["files_changed"] = None if diff is None else len(diff)
     del row["spans"]
+    assertions = _numbered(row.pop("assertions"))
+    hidden_tests = _numbered(
+        {"assertion": one["position"], **test}
+        for one in assertions
+        for test in one.pop("hidden_tests")
+    )
     return {
         "attempts": [row],
-        "assertions": _numbered(row.pop("assertions")),
+        "assertions": assertions,
+        "hidden_tests": hidden_tests,
         "events": _numbered(event for record in turns for event in _event_rows(record)),
         "turns": [_turn_row(record) for record in turns],
         "tool_calls": _numbered(row.pop("tool_calls")),
@@ -78,7 +85,7 @@ def assemble(key: AttemptKey, rows: Rows) -> AttemptResult:
         **row,
         **key._asdict(),
         "phases": {phase: row[name] for phase, name in PHASE_COLUMNS.items() if name in row},
-        "assertions": rows["assertions"],
+        "assertions": _with_hidden_tests(rows["assertions"], rows["hidden_tests"]),
         "turns": _turn_records(rows["turns"], rows["events"]),
         "tool_calls": rows["tool_calls"],
         "diff": None if row.get("files_changed") is None else rows["diffs"],
@@ -88,6 +95,13 @@ def assemble(key: AttemptKey, rows: Rows) -> AttemptResult:
         ],
     }
     return AttemptResult.model_validate(fields, extra="ignore")
+
+
+def _with_hidden_tests(assertions: list[Row], tests: list[Row]) -> list[Row]:
+    by_assertion = defaultdict(list)
+    for test in tests:
+        by_assertion[test["assertion"]].append(test)
+    return [{**row, "hidden_tests": by_assertion[row["position"]]} for row in assertions]
 
 
 def _turn_records(turns: list[Row], events: list[Row]) -> list[Row]:

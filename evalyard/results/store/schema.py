@@ -8,7 +8,14 @@ from pydantic import BaseModel
 
 from evalyard.model.attempt import AttemptResult, Phase
 from evalyard.model.events import Event
-from evalyard.model.evidence import AssertionResult, FileChange, Span, ToolCall, TurnRecord
+from evalyard.model.evidence import (
+    AssertionResult,
+    FileChange,
+    HiddenTest,
+    Span,
+    ToolCall,
+    TurnRecord,
+)
 from evalyard.model.run import RunRecord, RunSettings
 from evalyard.model.turn import Turn
 
@@ -75,7 +82,8 @@ TABLES = {
         | dict.fromkeys(PHASE_COLUMNS.values(), "DOUBLE")
         | {"spent_usd": "DOUBLE", "retries": "BIGINT", "files_changed": "BIGINT"}
     ),
-    "assertions": _of_attempt(_POSITION | _columns(AssertionResult)),
+    "assertions": _of_attempt(_POSITION | _columns(AssertionResult, without=("hidden_tests",))),
+    "hidden_tests": _of_attempt(_POSITION | {"assertion": "BIGINT"} | _columns(HiddenTest)),
     "turns": _of_attempt(
         {"turn": "BIGINT"} | _columns(TurnRecord, Turn, without=("index", "turn", "events"))
     ),
