@@ -57,7 +57,10 @@ def test_a_credential_is_in_no_file(store, secret):
     record = run(settings={"agent": text, "flags": {text: text}}, stop_message=text)
     result = full_attempt(
         turns=[turn(text, data=value), reply("x" * (256 * 1024 - 266) + text * 9)],
-        assertions=[MISSED_CALL | {"detail": text, "evidence": text, "source": text}],
+        assertions=[
+            MISSED_CALL | {"detail": text, "evidence": text, "source": text},
+            MISSED_CALL | {"hidden_tests": [{"name": text, "status": "failed", "message": text}]},
+        ],
         tool_calls=[{"call_id": text, "name": text, "input": value, "status": "pending"}],
         diff=[{"path": text, "change": "added", "patch": text}],
         spans=[SPAN | {"attributes": value}],
