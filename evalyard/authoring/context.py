@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, get_args, overload
 
 from evalyard.adapters.context import AgentContext, Signal
 from evalyard.authoring.driver import Driver
@@ -14,9 +15,10 @@ from evalyard.authoring.locations import SourceLocation, here
 from evalyard.authoring.session import Session
 from evalyard.authoring.signals import StopTest
 from evalyard.model.errors import AuthoringError
+from evalyard.model.evidence import Better
 from evalyard.scoring import arguments
 from evalyard.scoring.activity import summarise_activity
-from evalyard.scoring.grade import Graded, Weight, Weighted
+from evalyard.scoring.grade import SCORE_ONLY, Grade, Graded, Weighted
 from evalyard.scoring.matchers import Matcher
 from evalyard.scoring.transcript import Scope
 
@@ -74,6 +76,21 @@ class EvalContext(Session):
             return self._recorder.defer(name, lambda: value.graded(matcher.grade), weight)
         return self._recorder.record(name, lambda: matcher.grade(value), weight)
 
+    def metric(self, name: str, value: float, better: Better = "higher") -> None:
+        """Records a measurement in any unit. It never fails the attempt.
+
+        Args:
+            name: What `report`, `compare` and an experiment's bounds call it.
+            value: A finite number. Several under one name in an attempt are averaged.
+            better: Whether a "higher" or a "lower" value is an improvement.
+        """
+        name = arguments.score_name(name, "t.metric")
+        grade = Grade(arguments.measurement(value, f"t.metric({name!r})"))
+        arguments.one_of(better, get_args(Better), "t.metric(better=)", "a direction")
+        self._recorder.record(
+            "metric", lambda: grade, replace(SCORE_ONLY, name=name, better=better)
+        )
+
     @overload
     def require(self, value: FileRef, matcher: Matcher) -> Coroutine[Any, Any, str]: ...
     @overload
@@ -92,7 +109,7 @@ class EvalContext(Session):
         def grader() -> Graded:
             return value.graded(grade) if isinstance(value, FileRef) else grade(value)
 
-        gate = Weight("gate", matcher.weight.as_gate().threshold)
+        gate = replace(matcher.weight.as_gate(), optional=False)
         if not await self._recorder.demand(matcher.name, grader, gate, place):
             raise StopTest
         return value

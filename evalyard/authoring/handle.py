@@ -26,7 +26,7 @@ def group(title: str) -> Iterator[None]:
 
 
 class Handle(Weighted):
-    """A recorded assertion. `at_least`, `gate` and `optional` change it, and the last call wins."""
+    """A recorded assertion. `at_least`, `gate`, `optional` and `named` change it."""
 
     def __init__(self, name: str, weight: Weight, place: SourceLocation) -> None:
         self.name = name
@@ -49,7 +49,9 @@ class Handle(Weighted):
 
     def _result(self, grade: Grade) -> AssertionResult:
         return (Outage if grade.infra else AssertionResult)(
-            name=self.name,
+            name=self.weight.name or self.name,
+            named=self.weight.name is not None,
+            better=self.weight.better,
             severity=self.weight.severity,
             threshold=self.weight.threshold,
             optional=self.weight.optional,

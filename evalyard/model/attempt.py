@@ -78,6 +78,8 @@ class AttemptResult(StoredModel):
     description: str | None = None
     tags: tuple[str, ...] = ()
     metadata: dict[str, Any] = Field(default_factory=dict)
+    row: Any = None
+    """The eval's row of data, if it has one."""
 
     assertions: tuple[AssertionResult, ...] = ()
     turns: tuple[TurnRecord, ...] = ()

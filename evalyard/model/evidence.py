@@ -11,6 +11,7 @@ from evalyard.model.turn import Turn, TurnInput
 from evalyard.model.usage import Usage
 
 CallStatus = Literal["completed", "failed", "rejected", "pending"]
+Better = Literal["higher", "lower"]
 Severity = Literal["gate", "soft"]
 AssertionStatus = Literal["passed", "failed", "unavailable"]
 HiddenTestStatus = Literal["passed", "failed", "errored", "skipped", "xfailed", "missing"]
@@ -86,6 +87,10 @@ class AssertionResult(StoredModel):
     """`source` is the text of the line at `loc`. A judge fills the last three fields."""
 
     name: str
+    named: bool = False
+    """The eval gave it its name."""
+    better: Better | None = None
+    """Set only for a metric, whose `score` is in any unit."""
     severity: Severity
     threshold: float | None = None
     score: float | None = None

@@ -29,6 +29,8 @@ class RunSettings(StoredModel):
     budget: float | None = None
     strict: bool = False
     confirm: bool = False
+    at_least: dict[str, float] = Field(default_factory=dict)
+    at_most: dict[str, float] = Field(default_factory=dict)
 
 
 class Findings(StoredModel):
@@ -43,6 +45,8 @@ class Findings(StoredModel):
     undecided: tuple[str, ...] = ()
     """Their reruns gave no evidence or were cut short, so their failures stand."""
     suite_dropped: bool = False
+    new_failures: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """By accepted eval, the assertions that failed and were not accepted."""
 
 
 class RunRecord(StoredModel):
@@ -55,6 +59,13 @@ class RunRecord(StoredModel):
     started_at: datetime
     ended_at: datetime | None = None
     git_commit: str | None = None
+    git_branch: str | None = None
+    git_base: str | None = None
+    """The branch that `git_branch` is to be merged into. On the default branch they are equal."""
+    git_base_commit: str | None = None
+    """Where it left that branch."""
+    git_dirty: bool | None = None
+    """Tracked files had changes that were not committed."""
     flow_run_id: str | None = None
     flow_run_url: str | None = None
     settings: RunSettings
@@ -68,3 +79,13 @@ class RunRecord(StoredModel):
     """The `--timeout` that it was given, which `--resume` keeps."""
     rescored_from: str | None = None
     findings: Findings | None = None
+
+    @property
+    def is_history(self) -> bool:
+        """Whether it shows how the agent behaved at the time, so that later runs can rest on it."""
+        return self.rescored_from is None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is history in which every eval ran afresh, so that it stands for the suite."""
+        return self.is_history and self.status == "completed" and not (self.filtered or self.reused)

@@ -4,10 +4,12 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable
+from decimal import Decimal
 from numbers import Real
 from typing import Any, NoReturn
 
 from evalyard.model.errors import AuthoringError, UsageError, did_you_mean
+from evalyard.model.scores import BUILT_IN
 from evalyard.scoring.display import show
 
 Needle = str | re.Pattern[str]
@@ -21,6 +23,22 @@ def text(value: Any, caller: str, wanted: str) -> str:
     if not isinstance(value, str) or not value.strip():
         refuse(caller, wanted, value)
     return value
+
+
+def score_name(value: Any, caller: str) -> str:
+    name = text(value, caller, "a name").strip()
+    if len(name) > 200 or not name.isprintable():
+        refuse(caller, "a name on one line, of up to 200 characters", value)
+    if name in BUILT_IN:
+        refuse(caller, "a name of your own", value, " Evalyard measures that itself.")
+    return name
+
+
+def measurement(value: Any, caller: str) -> float:
+    """A number in any unit. The limit keeps sums of squares finite."""
+    if not isinstance(value, Real | Decimal) or value != value or not abs(value) <= 1e60:
+        refuse(caller, "a number between -1e60 and 1e60", value)
+    return float(value)
 
 
 def needle(value: Any, caller: str) -> Needle:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from evalyard.model.errors import AuthoringError
-from evalyard.model.evidence import AssertionStatus, HiddenTest, Severity
+from evalyard.model.evidence import AssertionStatus, Better, HiddenTest, Severity
 from evalyard.model.usage import Usage
 from evalyard.scoring import arguments
 from evalyard.scoring.display import show
@@ -86,15 +86,19 @@ def truth(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Weight:
-    """A soft assertion with no threshold only records its score."""
+    """How an assertion counts. A soft one with no threshold only records its score."""
 
     severity: Severity = "gate"
     threshold: float | None = GATE_THRESHOLD
     optional: bool = False
+    name: str | None = None
+    """The name that the eval gave it."""
+    better: Better | None = None
+    """Set only for a metric."""
 
     def as_gate(self) -> "Weight":
         threshold = GATE_THRESHOLD if self.threshold is None else self.threshold
-        return Weight("gate", threshold, self.optional)
+        return replace(self, severity="gate", threshold=threshold)
 
     def status(self, score: float | None) -> AssertionStatus:
         if score is None:
@@ -107,7 +111,7 @@ SCORE_ONLY = Weight("soft", None)
 
 
 class Weighted(ABC):
-    """The severity calls that matchers and handles share."""
+    """The calls that matchers and handles share."""
 
     weight: Weight
 
@@ -121,15 +125,19 @@ class Weighted(ABC):
     def at_least(self, threshold: float) -> Self:
         """Makes it soft: a lower score fails the attempt only under `--strict`."""
         threshold = arguments.threshold(threshold, "at_least")
-        return self._weighing(Weight("soft", threshold, self.weight.optional))
+        return self._weighing(replace(self.weight, severity="soft", threshold=threshold))
 
     def gate(self, threshold: float | None = None) -> Self:
         """Makes it a gate, at this threshold, else its present one, else 0.5."""
         if threshold is None:
             return self._weighing(self.weight.as_gate())
         threshold = arguments.threshold(threshold, "gate")
-        return self._weighing(Weight("gate", threshold, self.weight.optional))
+        return self._weighing(replace(self.weight, severity="gate", threshold=threshold))
 
     def optional(self) -> Self:
         """Lets it be `unavailable` without harm."""
         return self._weighing(replace(self.weight, optional=True))
+
+    def named(self, name: str) -> Self:
+        """Gives it a `name`, under which its score is reported, compared and bounded."""
+        return self._weighing(replace(self.weight, name=arguments.score_name(name, "named")))

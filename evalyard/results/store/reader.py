@@ -5,6 +5,7 @@ import re
 import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from pydantic_core import from_json
 from evalyard.model.attempt import AttemptKey, AttemptResult
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.model.run import RunRecord
-from evalyard.results.store import side_files
+from evalyard.results.store import lineage, side_files
 from evalyard.results.store.backends.protocol import reporting
 from evalyard.results.store.engine import Connection, borrow, connect
 from evalyard.results.store.rows import Row, Rows, assemble
@@ -136,9 +137,23 @@ class Results:
         raise UsageError(f"{problem}. Give latest, previous or an id; the newest are {newest}.")
 
     def previous(self, run: RunRecord) -> RunRecord | None:
-        """The last complete, unfiltered and fresh run of the same experiment before this one."""
-        run_id = self._last_whole_run(run.run_id, [run.experiment])
-        return self.runs(run.experiment, run_id)[0] if run_id else None
+        """The whole run that this one is compared with: its base branch's, or else its own."""
+        found = lineage.previous(run, self.outlines(run.experiment, before=run.run_id))
+        return self.runs(run.experiment, found.run_id)[0] if found else None
+
+    def history(self, run: RunRecord) -> list[RunRecord]:
+        """The experiment's earlier runs on this run's branch and on its base, oldest first."""
+        earlier = (one for one in self.runs(run.experiment) if one.run_id < run.run_id)
+        return [one for one in earlier if lineage.precedes(one, run)]
+
+    def outlines(self, experiment: str | None, before: str | None = None) -> Iterator[RunRecord]:
+        """Records with no `eval_ids`, newest first. Older files are opened only when reached."""
+        ids = [run_id for run_id in self.run_ids() if before is None or run_id < before]
+        where, parameters = _matching(experiment=experiment)
+        query = f"select * exclude (eval_ids) from runs where {where} order by run_id desc"
+        for batch in filter(None, (ids[-_RECENT:], ids[:-_RECENT])):
+            for row in self.only(*batch).rows(query, parameters):
+                yield RunRecord.model_validate({**row, "eval_ids": ()})
 
     def attempts(
         self,
@@ -173,26 +188,23 @@ class Results:
             return side_files.restore(value, self.store.place)
 
     def _before(self, run_id: str) -> str:
-        experiments = [run.experiment for run in self.runs(run_id=run_id)]
-        if earlier := self._last_whole_run(run_id, experiments):
-            return earlier
+        """The previous run that has every experiment of this one."""
+        runs = self.runs(run_id=run_id)
+        experiments = [run.experiment for run in runs]
+
+        def with_every_experiment() -> Iterator[RunRecord]:
+            for _, parts in groupby(self.outlines(None, run_id), key=lambda one: one.run_id):
+                whole = {one.experiment: one for one in parts if one.is_whole}
+                if whole.keys() >= set(experiments):
+                    yield whole[experiments[0]]
+
+        if earlier := lineage.previous(runs[0], with_every_experiment()):
+            return earlier.run_id
+        branches = " or ".join(dict.fromkeys(filter(None, (runs[0].git_base, runs[0].git_branch))))
         raise UsageError(
             f"There is no complete, unfiltered, fresh run of {', '.join(experiments)} "
-            f"before {run_id}. Name a run by its id instead."
+            f"before {run_id}{branches and f' on {branches}'}. Name a run by its id instead."
         )
-
-    def _last_whole_run(self, before: str, experiments: list[str]) -> str | None:
-        query = """
-            select run_id from runs
-            where list_contains($1, experiment) and status = 'completed'
-                and not filtered and reused = 0 and rescored_from is null
-            group by run_id having count(*) = len($1) order by run_id desc limit 1
-        """
-        earlier = [run_id for run_id in self.run_ids() if run_id < before]
-        for candidates in filter(None, (earlier[-_RECENT:], earlier[:-_RECENT])):
-            for row in self.only(*candidates).rows(query, [experiments]):
-                return str(row["run_id"])
-        return None
 
     def _with_views(self, tables: Iterable[str]) -> Connection:
         kind = self._view_kind
