@@ -25,6 +25,10 @@ _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 _START = """trap : INT TERM; exec 3>&2 2>/dev/null
 (exec 2>&3 3>&-; cd -- "$1" || exit 126; PATH=$2$PATH; shift 2; exec "$@"); code=$?
 """
+# A port that this host serves is on the sandbox's loopback, where no proxy could find it.
+_NO_PROXY = """NO_PROXY=${NO_PROXY:-$no_proxy}; NO_PROXY=127.0.0.1,localhost${NO_PROXY:+,$NO_PROXY}
+export NO_PROXY no_proxy="$NO_PROXY"
+"""
 # Background children may hold the streams open, so each gets a closing line.
 _CLOSE = f"""for to in 1 3; do printf '\\036%s%d\\n' "${processes.TAG}" $code >&$to; done
 """
@@ -71,6 +75,10 @@ class Commands:
         self._path = path
         self.tags: list[str] = []
         """The tag of each command so far."""
+        self.env: dict[str, str] = {}
+        """Variables for every command."""
+        self.loopback_is_direct = False
+        """Whether to keep commands from sending requests for the loopback to a proxy."""
         self._listening: set[asyncio.Task[int]] = set()
 
     async def run(self, argv: Sequence[str], cwd: str, options: CommandOptions) -> CommandResult:
@@ -124,9 +132,11 @@ class Commands:
     def _wrap(self, script: str, argv: Sequence[str], cwd: str, options: CommandOptions) -> Command:
         stdin = options.get("stdin", b"")
         self.tags.append(secrets.token_hex(12))
+        if self.loopback_is_direct:
+            script = _NO_PROXY + script
         return Command(
             argv=["/bin/sh", "-c", script + "exit $code", "sh", cwd, self._path, *argv],
-            env={**checked_env(options.get("env")), processes.TAG: self.tags[-1]},
+            env={**self.env, **checked_env(options.get("env")), processes.TAG: self.tags[-1]},
             stdin=stdin.encode() if isinstance(stdin, str) else stdin,
             root=options.get("root", False),
         )

@@ -8,19 +8,25 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from evalyard.model.errors import AuthoringError, SandboxError, did_you_mean
+from evalyard.runtime.connections import Handler
 from evalyard.runtime.root import project_root
 from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.commands import CommandOptions, CommandResult, Commands
 from evalyard.sandboxes.globs import DEFAULT_IGNORE, globs
 from evalyard.sandboxes.lifecycle import cleanup
+from evalyard.sandboxes.network.hosts import checked_host
+from evalyard.sandboxes.network.ports import open_port
 from evalyard.sandboxes.protocol import Keeping, Logging, Machine, Process
 from evalyard.sandboxes.sources import SourceFiles, read_sources
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError, run_tool
 from evalyard.sandboxes.uploads import Member, SandboxFile, member_of, read_folder, upload
 from evalyard.sandboxes.waiting import to_the_end
+
+if TYPE_CHECKING:
+    from evalyard.sandboxes.network.proxy import Proxy
 
 StrPath = str | os.PathLike[str]
 _LONGEST_INLINE_SCRIPT = 50_000
@@ -49,6 +55,13 @@ class Sandbox:
         self.home = machine.layout.home
         self.otlp_host = machine.layout.otlp_host
         self.commands = Commands(machine, f"{machine.layout.prefix}/bin:" if installed else "")
+        self.has_network = True
+        """False when it reaches only what `open_port` and `allow_hosts` give it."""
+        self.mcp_servers: dict[str, dict[str, Any]] = {}
+        """MCP servers that the task gives its agent, written as for `mcp_servers=`."""
+        self.skills_dirs: list[str] = []
+        """Folders in the sandbox that hold the skills which the task gives its agent."""
+        self._proxy: Proxy | None = None
         self._stopping: asyncio.Task[None] | None = None
         resources.push_async_callback(self.commands.close)
 
@@ -87,6 +100,24 @@ class Sandbox:
     ) -> AbstractAsyncContextManager[Process]:
         """Starts a program to talk to, which is killed on leaving. Read its `stderr` too."""
         return self.commands.spawn(_argv(argv), self.resolve(cwd), {"env": env})
+
+    async def open_port(self, handler: Handler) -> int:
+        """Gives a port on the sandbox's loopback, whose connections `handler` serves from here."""
+        self.commands.loopback_is_direct = True
+        return await open_port(self.machine, handler, self.resources)
+
+    async def allow_hosts(self, hosts: Iterable[str]) -> None:
+        """From now on, a sandbox with no network can open connections to these hosts only."""
+        from evalyard.sandboxes.network import proxy
+
+        hosts = [checked_host(host) for host in _names(hosts)]
+        if self.has_network:
+            raise AuthoringError("allow_hosts needs a sandbox that was made with network=False.")
+        if self._proxy is None and hosts:
+            self._proxy = proxy.Proxy()
+            self.commands.env |= proxy.variables(await self.open_port(self._proxy.serve))
+        if self._proxy:
+            self._proxy.hosts = hosts
 
     async def read_file(self, path: StrPath) -> str:
         return (await self.download_file(path)).decode(errors="replace")

@@ -100,7 +100,8 @@ class DockerMachine:
     async def spawn(self, command: Command) -> Process:
         argv = ["/bin/sh", "-c", 'read -r _ && exec "$@"', "sh", *command.argv]
         env = self._with_home(command).env
-        process = await docker_engine.start_process(self.id, argv, self._user, env)
+        user = ROOT if command.root else self._user
+        process = await docker_engine.start_process(self.id, argv, user, env)
         process.stdin.write(b"\n")
         return process
 

@@ -37,12 +37,17 @@ def local_sandbox(
     network: bool = False,
     mounts: Sequence[str | Path] = (),
     env: Mapping[str, str] | None = None,
+    *,
+    allow_hosts: Sequence[str] = (),
 ) -> "LocalBackend":
     """A sandbox under bubblewrap, which sees the system, this Python and `mounts`, read-only.
 
+    It has no network, but reaches the hosts in `allow_hosts` through a proxy on this host.
     `isolated=False` is a plain temporary folder, for trusted code: it always has the network.
     """
-    fields = {"isolated": isolated, "network": network, "mounts": mounts, "env": env or {}}
+    fields = {**locals(), "env": env or {}}
+    if allow_hosts and not isolated:
+        raise UsageError("local_sandbox: isolated=False has the whole network. Drop allow_hosts=.")
     backend = build(LocalBackend, "local_sandbox", fields)
     return backend if isolated else backend.model_copy(update={"network": True})
 

@@ -1,5 +1,7 @@
 """The first process of a local sandbox: it starts each command that the host asks for.
 
+A request with no command asks for a listening socket.
+
 It is run as a script, with a socket to the host as its standard input. When that closes, for
 whatever reason, it ends the commands and exits. Every attempt waits for it to start, so it
 imports only what is built in.
@@ -45,6 +47,9 @@ class Supervisor:
             return False
         *streams, report = memoryview(rights[0][2]).cast("i")
         argv, env = marshal.loads(self.host.recv(int.from_bytes(header), socket.MSG_WAITALL))
+        if not argv:
+            hand_over_listener(report)
+            return True
         for fd in (*streams, report):
             os.set_inheritable(fd, False)
         actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
@@ -73,6 +78,20 @@ class Supervisor:
             pass
         # An empty group is forgotten, since its number may be given to a stranger.
         self.groups = {group for group in self.groups if signal_group(group, 0)}
+
+
+def hand_over_listener(fd: int) -> None:
+    """Sends the host a socket that listens on the sandbox's loopback."""
+    host, listener = socket.socket(fileno=fd), socket.socket()
+    try:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen(1024)
+        rights = listener.fileno().to_bytes(4, sys.byteorder)
+        host.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+    except OSError:
+        pass  # The host sees its end closed.
+    listener.close()
+    host.close()
 
 
 def tell(fd: int, text: str) -> None:

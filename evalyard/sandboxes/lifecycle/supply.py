@@ -83,6 +83,9 @@ class Supply:
             sandbox = await asyncio.shield(opening)
             if self._preparation and not self._image:
                 await self._preparation.apply(sandbox)
+            sandbox.has_network = bool(self._backend.network)
+            if hosts := getattr(self._backend, "allow_hosts", ()):
+                await sandbox.allow_hosts(hosts)
         except BaseException:
             self._discard(opening)
             raise
