@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import httpx
 
     from evalyard.adapters.tracing.telemetry import Telemetry
+    from evalyard.gateway.attempt import AttemptGateway
     from evalyard.sandboxes.sandbox import Sandbox
 
 
@@ -87,6 +88,8 @@ class AgentContext:
     sandbox: "Sandbox" = None  # type: ignore[assignment]
     """`None` for a remote agent. It is typed for sandbox agents, which always have one."""
     telemetry: "Telemetry | None" = None
+    gateway: "AttemptGateway" = None  # type: ignore[assignment]
+    """What this try's model calls pass through. It is for Evalyard's own agents."""
     session: AgentSession = field(default_factory=AgentSession)
     _http: "httpx.AsyncClient | None" = field(default=None, init=False, repr=False)
     _kept: Turn | None = field(default=None, init=False, repr=False)

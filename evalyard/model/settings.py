@@ -35,6 +35,18 @@ class JudgeSettings(InputModel):
     timeout: PositiveFloat = 180
 
 
+class RateLimit(InputModel):
+    """What a provider allows for one model."""
+
+    requests_per_minute: Annotated[float, Field(strict=True, gt=0, lt=1e15)] | None = None
+    tokens_per_minute: Annotated[float, Field(strict=True, gt=0, lt=1e15)] | None = None
+
+    def per_minute(self) -> dict[str, float]:
+        """The limits that are given, by unit."""
+        limits = {"requests": self.requests_per_minute, "tokens": self.tokens_per_minute}
+        return {unit: limit for unit, limit in limits.items() if limit is not None}
+
+
 class TelemetrySettings(InputModel):
     """`host` is the name given to the agent, and `bind` the address listened on."""
 

@@ -1,0 +1,1 @@
+"""Everything about a model call: wire formats, pacing, retries and metering."""
