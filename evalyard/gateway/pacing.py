@@ -29,9 +29,8 @@ _HEADERS = {
 _LIMIT_HEADERS = [(n.format("limit"), n.format("remaining"), unit) for n, unit in _HEADERS.items()]
 _ABOUT_TOKENS = re.compile(r"tokens?[ _-]?(per|rate|limit|count)|\bTPM\b|\"tokens\"", re.IGNORECASE)
 _MARGIN = 0.99
-# Refusals add 1 to the pressure and other calls take this off, so a stray refusal changes little.
-_RELIEF = 0.25
-_CROWDED = 2.5
+# A refusal adds 1 to the pressure, and other calls relieve it, so stray refusals change little.
+_CROWDED = 3.5
 
 
 class Ticket(NamedTuple):
@@ -74,8 +73,8 @@ class LearnedPace:
     """A limit that only refusals reveal.
 
     The provider's allowance is empty at each refusal, so what it accepted between two of them,
-    divided by the time, is its rate. The first phase doubles the pace each second to find the
-    second refusal. The steady phase starts just under the measured rate and creeps up.
+    divided by the time, is its rate. The first phase doubles the pace about once a second, to find
+    the second refusal. The steady phase starts just under the measured rate and creeps up.
     """
 
     bucket: Bucket
@@ -97,16 +96,29 @@ class LearnedPace:
             growth = self.calls / self.caution
             bucket.rate = self.base * (0.96 + 0.25 * growth + 0.8 * growth**3)
         else:
-            bucket.rate += min(math.log(2) * amount, bucket.rate)
+            step = min(max(0.06 * bucket.rate, 0.7 * amount), 1.5 * amount)
+            bucket.rate += min(step, bucket.rate)
         bucket.burst = bucket.rate * 0.05
 
-    def measured(self, now: float) -> float:
-        return self.accepted / max(now - self.since, 1e-3)
+    def measured(self, refused: Ticket, sent: Amounts) -> float:
+        """The provider's rate up to a refused call. What was sent after it is still in doubt."""
+        later = sent[self.bucket.unit] - refused.sent[self.bucket.unit]
+        return max(self.accepted - later, 0) / max(refused.at - self.since, 1e-3)
 
     def settle(self, base: float, now: float) -> None:
         self.steady, self.base, self.since, self.calls, self.accepted = True, base, now, 0, 0
         self.floor = max(self.floor, 0.85 * base)
         self.bucket.rate = 0.96 * base
+
+    def ease_off(self, refused: Ticket, measured: float, now: float) -> None:
+        """One refusal in the steady phase: the pace has crept past the limit."""
+        bucket = self.bucket
+        bucket.level -= bucket.amount(refused.cost)  # It may have counted against the limit.
+        if self.calls < 10:
+            self.base = max(0.95 * self.base, self.floor)
+            return
+        self.caution = 300 if measured > 0.8 * bucket.rate else 120
+        self.settle(max(min(measured, bucket.rate), self.floor), now)
 
 
 @dataclass
@@ -203,12 +215,13 @@ class Pacer:
             learned.accepted -= ticket.cost[learned.bucket.unit]
         between = max(ticket.number - self._last_refused - 1, 0)
         self._last_refused = max(self._last_refused, ticket.number)
-        self._pressure = max(self._pressure - _RELIEF * between, 0) + 1
+        relief = 0.25 if learned and learned.steady else 0.75
+        self._pressure = max(self._pressure - relief * between, 0) + 1
         if self._pressure >= _CROWDED:
             self._slow_down(ticket, "tokens" if _ABOUT_TOKENS.search(reason) else "requests", now)
             self.paused_until = max(self.paused_until, now + wait)
         elif learned and learned.steady:
-            _ease_off(learned, ticket, now)
+            learned.ease_off(ticket, learned.measured(ticket, self.sent), now)
         return wait
 
     def _slow_down(self, ticket: Ticket, unit: str, now: float) -> None:
@@ -219,10 +232,8 @@ class Pacer:
             # Most limits are by the minute, so at least what was sent is allowed each minute.
             assert self._began is not None
             rate = max(self.sent[unit] / max(now - self._began, 60), one_call / 2)
-        elif learned.steady:
-            rate = learned.base / 2
-        elif learned.accepted >= 3 * one_call:
-            learned.settle(learned.measured(now), now)
+        elif not learned.steady and learned.measured(ticket, self.sent) >= learned.base / 2:
+            learned.settle(learned.measured(ticket, self.sent), now)
             return
         else:
             rate = learned.base / 2
@@ -243,17 +254,6 @@ class Pacer:
             rate, burst = limit / 60 * _MARGIN, max(remaining, before.burst if before else 0)
             level = remaining + rate * (now - ticket.at) - (self.sent[unit] - ticket.sent[unit])
             self.buckets[limit_name] = Bucket(unit, rate, burst, now, level)
-
-
-def _ease_off(learned: LearnedPace, ticket: Ticket, now: float) -> None:
-    """One refusal at a steady pace: the pace has crept past the limit."""
-    bucket = learned.bucket
-    bucket.level -= bucket.amount(ticket.cost)  # The refusal may have counted against the limit.
-    if learned.calls >= 10:
-        learned.caution = 300
-        learned.settle(max(min(learned.measured(now), bucket.rate), learned.floor), now)
-    else:
-        learned.base = max(0.95 * learned.base, learned.floor)
 
 
 def _amounts(input_tokens: float, output_tokens: float) -> Amounts:
