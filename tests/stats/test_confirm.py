@@ -44,6 +44,7 @@ def test_a_night_with_every_kind_of_failure(nights):
             "outage": "I",
             "hiccup": "P",
             "coin": "FFP",
+            **dict.fromkeys(["edited", "hopeless", "new"], "F"),
         },
     )
     summary = nights.latest()
@@ -58,7 +59,16 @@ def test_a_night_with_every_kind_of_failure(nights):
     assert summary.pass_rate == pytest.approx(1 / 10)
     assert summary.confirm_attempts == sum(nights.reruns.values())
     assert (nights.reruns["blip"], nights.reruns["outage"]) == (1, 3)
+    assert (nights.reruns["new"], nights.reruns["hopeless"]) == (15, 9)
     assert "Confirmed regressions: crashes, broke." in "\n".join(summary.sentences)
+
+
+@pytest.mark.parametrize("past", ["", "F", "FFF"])
+def test_a_flaky_eval_with_no_pass_yet_is_rerun_and_one_pass_excuses_it(nights, past):
+    history(nights, a=past)
+    nights.add({"a": "F"}, reruns={"a": "FFFP"})
+    assert (nights.summary().exit_code, nights.latest().flaky) == (0, ("a",))
+    assert nights.reruns == {"a": 4}
 
 
 def test_an_eval_that_keeps_erroring_is_named_after_a_few_reruns(nights):
@@ -106,20 +116,20 @@ def test_reused_rescored_and_other_experiments_runs_are_no_history(nights):
     nights.add({"a": "P", "b": "C"}, reused=1)
     nights.add({"a": "P"}, rescored_from="r001")
     nights.add({"a": "P"}, experiment="other")
-    nights.add({"a": "F"}, reruns={})
+    nights.add({"a": "F"}, reruns={"a": "F"})
     assert nights.latest().run.findings.never_passed == ("a",)
 
 
 def test_accept_makes_failures_known_until_the_eval_changes_or_recovers(nights):
     history(nights, a="PPP", b="PPP", c="FFF")
     failing = {"a": "F", "b": "P", "c": "F"}
-    nights.add(failing, reruns={"a": "F"})
+    nights.add(failing, reruns={"a": "F", "c": "F"})
     assert accepting(nights, ["a", "b", "c"]) == ["a", "c"]
     nights.add(failing, reruns={})
     assert nights.summary().exit_code == 0
     assert (nights.latest().run.findings.accepted, nights.latest().flaky) == (("a", "c"), ())
     history(nights, a="PPP")
-    nights.add(failing, reruns={"a": "F"}, fields={"c": {"eval_hash": "new"}})
+    nights.add(failing, reruns={"a": "F", "c": "F"}, fields={"c": {"eval_hash": "new"}})
     found = nights.latest().run.findings
     assert (found.regressed, found.never_passed, found.excused) == (("a",), ("c",), ())
 

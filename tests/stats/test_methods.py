@@ -118,5 +118,10 @@ def test_confirm_names_broken_evals_cheaply_and_rarely_cries_wolf():
     assert figures["attempts, 99th percentile"] <= 300
 
 
+@pytest.mark.parametrize("history", [0, 1, 3])
+def test_confirm_rarely_cries_wolf_on_a_young_history(history):
+    assert confirm.measure(confirm.Scenario(history=history), nights=60)["false alarms"] <= 0.05
+
+
 def test_confirm_notices_when_every_eval_drops_a_little():
     assert confirm.measure(confirm.Scenario(all_drop=0.1), nights=30)["suite drop"] >= 0.8

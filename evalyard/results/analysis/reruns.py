@@ -25,6 +25,8 @@ MIN_RERUNS = 2
 MAX_RERUNS = 15
 MAX_RERUNS_ERRORED = 5
 """An errored eval fails the run anyway; its reruns only decide whether to call it a regression."""
+LEAST_RERUNS_UNPROVEN = 5
+"""An eval with no pass yet gets `MAX_RERUNS`, less the failures in its history, or this many."""
 MAX_EMPTY_ROUNDS = 3
 
 NOTHING = Score(0, 0)
@@ -60,7 +62,12 @@ class _Suspect:
     def finding(self, level: float) -> Finding | None:
         """`None` while another attempt could still decide something."""
         at_worst = self.score.plus(Score(0, self.max_reruns - self.reruns))
-        if drop_p(self.history, self.score) <= level:
+        if not self.history.passes:
+            if self.score.passes:
+                return "flaky"
+            if self.reruns >= self.max_reruns:
+                return "never_passed"
+        elif drop_p(self.history, self.score) <= level:
             if self.reruns >= MIN_RERUNS:
                 return "regressed"
         elif self.score.passes:
@@ -98,8 +105,13 @@ class Inquiry:
 
     def _admit(self, eval_id: str, verdict: Verdict, score: Score, past: Past) -> None:
         history = total(past.nights)
-        if not history.passes:
-            self._found[eval_id] = "accepted" if past.accepted else "never_passed"
+        if not history.passes and past.accepted:
+            self._found[eval_id] = "accepted"
+        elif not history.passes and verdict == "failed":
+            most = max(LEAST_RERUNS_UNPROVEN, MAX_RERUNS - history.attempts)
+            self._suspects[eval_id] = _Suspect(history, False, score, most)
+        elif not history.passes:
+            self._found[eval_id] = "never_passed"
         elif score.rate >= history.rate:
             self._found[eval_id] = "flaky"
         else:

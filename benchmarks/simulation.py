@@ -1,0 +1,36 @@
+"""Drives a strategy with agents whose pass rates are known, through the loop that runs use."""
+
+import gzip
+import json
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from evalyard.flows.strategies.protocol import Strategy, follow
+
+
+def play(strategy: Strategy, rate: Callable[[str, str], float], chance: random.Random) -> int:
+    """`rate` takes a side and an eval id. Gives how many attempts the strategy asked for."""
+    made = 0
+
+    async def make_attempts(side, counts):
+        nonlocal made
+        made += sum(counts.values())
+        return [
+            (name, "passed" if chance.random() < rate(side, name) else "failed")
+            for name, count in counts.items()
+            for _ in range(count)
+        ]
+
+    with suppress(StopIteration):  # Nothing in it waits, so it needs no event loop.
+        follow(strategy, make_attempts).send(None)
+    return made
+
+
+def terminal_bench(data: Path) -> list[list[float]]:
+    """Each agent's pass rate on each task, held between 2% and 98%. The weakest agent is first."""
+    with gzip.open(data / "leaderboards" / "terminal_bench.jsonl.gz") as lines:
+        agents = [json.loads(line)["responses"].values() for line in lines]
+    rates = [[min(max(t["successes"] / t["trials"], 0.02), 0.98) for t in one] for one in agents]
+    return sorted(rates, key=sum)
