@@ -1,13 +1,14 @@
 """What an exception in an attempt means: whose fault it is, and whether to try again."""
 
 import os
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from evalyard.adapters.errors import retry_after_seconds
+from evalyard.adapters.errors import error_for_status, retry_after_seconds
 from evalyard.authoring.runner import AdapterFailure, TurnFailed
 from evalyard.authoring.signals import MalformedTurn
 from evalyard.model.attempt import ErrorKind, Phase
@@ -16,10 +17,29 @@ from evalyard.runtime.root import OWN_FOLDER, is_project_file, project_relative
 from evalyard.runtime.secrets import clip
 
 RETRY_WAITS = (1.0, 2.0, 4.0, 8.0, 16.0)
-_EARLY_SECONDS = 5
-_EARLY_RETRIES = 2
 _HIDDEN = (OWN_FOLDER, f"{os.sep}asyncio{os.sep}")
 _HTTPX_ADVICE = "\nFor more information"
+_OUR_OWN = (AdapterFailure, MalformedTurn, AuthoringError, UsageError)
+
+# The account is at fault: its key, its credit, its rights, or those of its proxy.
+_ACCOUNT_STATUSES = (401, 402, 403, 407)
+# By class name, so that no client need be imported.
+_CONNECTION_ERRORS = {
+    *("ConnectionError", "gaierror", "IncompleteRead"),  # Python, requests, botocore
+    *("NetworkError", "TimeoutException", "RemoteProtocolError", "ProxyError"),  # httpx
+    *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
+    *("ReadTimeout", "ChunkedEncodingError"),  # requests
+    *("APIConnectionError", "ConnectionClosedError"),  # the vendors' SDKs, websockets
+}
+# Providers and model servers share no code for this, and some give it the status 500.
+_CONTEXT_EXCEEDED = re.compile(
+    r"context[_ ]?(length|window|size)[_ ]?(is |was |has been )?exceeded"
+    r"|maximum (context|prompt) length|exceed_context_size|request_too_large"
+    r"|exceed(s|ed)? (the |this )?(model's )?(available )?context (window|size|length|limit)"
+    r"|(prompt|input) is too long|input token count.{0,30} exceeds"
+    r"|ran out of room in the model's context",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -32,43 +52,75 @@ class Failure:
     retries: int = 0
     retry_after: float | None = None
     traceback: str | None = None
+    sandbox_lost: bool = False
+    """The sandbox failed under the test, so the assertions so far show nothing."""
 
 
-def diagnose(error: BaseException, phase: Phase, *, in_adapter: bool, elapsed: float) -> Failure:
+def diagnose(
+    error: BaseException, phase: Phase, *, in_adapter: bool, elapsed: float = 0
+) -> Failure:
+    """Only what is known to be transient is retried, since a retry hides the agent's own bugs."""
     if isinstance(error, AdapterFailure):
         error, in_adapter = error.__cause__ or error, True
-    kind: ErrorKind = "eval"
-    retries, retry_after = 0, None
-    if isinstance(error, AgentError):
-        kind, retry_after = "infra", error.retry_after
-        retries = len(RETRY_WAITS) if error.retryable else 0
-    elif isinstance(error, SandboxError):
-        kind, retries = "infra", len(RETRY_WAITS) if phase == "sandbox" else 0
-    elif isinstance(error, UsageError) and phase == "sandbox":
-        kind = "infra"
-    elif isinstance(error, TurnFailed) or (in_adapter and isinstance(error, _OUR_OWN)):
-        kind = "agent"
-    elif in_adapter:
-        kind, retries, retry_after = _adapter_trouble(error, elapsed)
-    return Failure(describe(error), kind, phase, retries, retry_after, _traceback(error))
+    failure = Failure(describe(error), "eval", phase, traceback=_traceback(error))
+    if isinstance(error, SandboxError):
+        return replace(failure, kind="infra", retries=len(RETRY_WAITS) if phase == "sandbox" else 0)
+    if isinstance(error, UsageError) and phase == "sandbox":
+        return replace(failure, kind="infra")
+    if isinstance(error, TurnFailed):
+        return replace(failure, kind="agent")
+    if not in_adapter and not isinstance(error, AgentError):
+        return failure
+    trouble = _outside_trouble(error)
+    if trouble is None or (in_adapter and _context_exceeded(error)):
+        return replace(failure, kind="agent")
+    retries = len(RETRY_WAITS) if trouble.retryable else 0
+    return replace(failure, kind="infra", retries=retries, retry_after=trouble.retry_after)
 
 
-_OUR_OWN = (AdapterFailure, MalformedTurn, AuthoringError, UsageError)
+def lost_sandbox(problem: str, phase: Phase) -> Failure:
+    """It takes the place of whatever the agent and the test made of the sandbox's end."""
+    return Failure(problem, "infra", phase, len(RETRY_WAITS), sandbox_lost=True)
 
 
-def _adapter_trouble(error: BaseException, elapsed: float) -> tuple[ErrorKind, int, float | None]:
-    """Goes by shape and name, so that HTTP clients and the vendors' SDKs are all understood."""
+def _outside_trouble(error: BaseException) -> AgentError | None:
+    """The trouble outside the agent that this exception stands for, if it is a known one.
+
+    It goes by shape and name, so that HTTP clients and the vendors' SDKs are all understood.
+    """
+    if isinstance(error, _OUR_OWN):
+        return None
     for cause in _causes(error):
-        response = getattr(cause, "response", None)
-        status = _first_of((response, cause), "status_code") or _first_of((cause,), "status")
-        if status in (401, 403):
-            return "infra", 0, None
-        if isinstance(status, int) and (status == 429 or status >= 500):
-            header = (_first_of((response, cause), "headers") or {}).get("retry-after")
-            return "infra", len(RETRY_WAITS), retry_after_seconds(header)
-        if {"TransportError", "ConnectionError"} & {base.__name__ for base in type(cause).mro()}:
-            return "infra", len(RETRY_WAITS), None
-    return "agent", _EARLY_RETRIES if elapsed < _EARLY_SECONDS else 0, None
+        if isinstance(cause, AgentError):
+            return cause
+        if status := _http_status(cause):
+            headers = _first_of((getattr(cause, "response", None), cause), "headers") or {}
+            wait = retry_after_seconds(headers.get("retry-after"))
+            trouble = error_for_status(_said(cause), status, wait)
+            if status in _ACCOUNT_STATUSES or status in (408, 429) or status >= 500:
+                return trouble
+        if _CONNECTION_ERRORS & {base.__name__ for base in type(cause).mro()}:
+            return AgentError(str(cause), retryable=True)
+    return None
+
+
+def _http_status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        status = _first_of((response, error), "status_code") or _first_of((response,), "status")
+        status = status or _first_of((error,), "status")
+    return status if isinstance(status, int) and 400 <= status < 600 else None
+
+
+def _context_exceeded(error: BaseException) -> bool:
+    """What fills the context is the agent's doing, and another try would fill it again."""
+    return any(_CONTEXT_EXCEEDED.search(_said(cause)) for cause in _causes(error))
+
+
+def _said(error: BaseException) -> str:
+    return f"{''.join(traceback.format_exception_only(error))} {_response_body(error)}"
 
 
 def _first_of(holders: tuple[object, ...], name: str) -> Any:
@@ -107,9 +159,9 @@ def describe(error: BaseException) -> str:
 
 
 def _response_body(error: BaseException) -> str:
-    """Where a service says what it did not like, which httpx leaves out of its message."""
-    if type(error).__name__ == "HTTPStatusError":
-        with suppress(KeyError, RuntimeError):  # A stream that was not read has none.
+    """Where a service says what it did not like, which httpx and requests leave out."""
+    if type(error).__name__ in ("HTTPStatusError", "HTTPError"):
+        with suppress(KeyError, AttributeError, RuntimeError):  # A stream that was not read has none.
             return " ".join(vars(error)["response"].text[:100_000].split())
     return ""
 
