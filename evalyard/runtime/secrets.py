@@ -1,51 +1,134 @@
-"""Credentials that must not be written anywhere."""
+"""Credentials that must not be written anywhere: those that are known, and those in plain view."""
 
-import json
+import base64
 import os
 import re
-from urllib.parse import quote, unquote, urlsplit
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from evalyard.runtime.secret_forms import FormSearch, forms_of
 
 MIN_LENGTH = 12
+"""A shorter key is a placeholder, such as `ollama` or `not-needed`."""
+MIN_PASSWORD_LENGTH = 6
 MASK = "[masked]"
-_NAME_PARTS = {"KEY", "TOKEN", "SECRET", "PASSWORD"}
-_IN_QUERY = re.compile(r"(?:key|token|secret|password)=([^&]+)", re.IGNORECASE)
+
+# Names are matched in capitals with `_` between words. Short words count only at the end, so that
+# FIRST_PASS_MODEL and AUTH_MODE are settings. PWD alone is the working folder.
+_PASSWORD_NAME = re.compile(r"PASS(WORD|WD|PHRASE)|((^|_|DB|PG)PASS|_PWD?)(_?\d+)?$")
+_KEY_NAME = re.compile(
+    r"(^|_|API|APP|ACCESS|SECRET|PRIVATE|LICENSE|MASTER)KEYS?\d*(_|$)|(TOKEN|SECRET)S?\d*(_|$)"
+    r"|(^|_)(PAT|AUTH|AUTH_STRING|AUTH_HEADER|AUTHORIZATION|BEARER|JWT|COOKIE|CREDS|CREDENTIALS?"
+    r"|WEBHOOK|WEBHOOK_URL)(_?\d+)?$"
+)
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
+_NOT_A_WORD = re.compile(r"(?=.*[^\W\d_]).*(\d|[^\w .-])")
+_LIST_ITEM = re.compile(r"[^\s,;:\"'\[\]]+")
+_SETTING = re.compile(r"(?<![\w-])([\w-]+)=([^;&,\s]+)")
+# A whole value that is a URL may have any character in its password, as people type them.
+_LOGIN = re.compile(r"[\w+.:-]+://(([^:/@]*)(?::(?!\d{1,5}[/?])(.*))?)@[^@]*")
+
+# Each finds a credential by what stands around it, in any text that has the marker.
+_IN_URL = r"[^\s/?#\"<>\\{}]"
+_RANDOM = r"(?=[\w%.~+/=-]{0,64}\d)([\w%.~+/=-]{16,})"
+_IN_PLAIN_VIEW = (
+    # A password, but neither a port, a template's variable nor asterisks.
+    (
+        "@",
+        re.compile(
+            rf":\\*/\\*/(?:(?!:){_IN_URL}){{0,256}}:"
+            rf"(?!\d{{1,5}}[',;)\]|]|\$[A-Z_]+@|\*+@|%s@)({_IN_URL}{{1,4096}})@"
+        ),
+    ),
+    # A token in the user's place, as git has it.
+    ("@", re.compile(r"://(?=[\w-]{0,64}\d)([\w-]{20,})(?::[\w-]*)?@")),
+    (
+        "://",
+        re.compile(
+            r"[?&](?i:(?:api|access|auth|client|subscription|x-amz-security|x-amz|x-goog)?[_-]?"
+            rf"(?:key|token|secret|password|sig|signature))={_RANDOM}"
+        ),
+    ),
+    (
+        "uthorization",
+        re.compile(r"uthorization[\\\"':=, b]{1,8}Basic ([A-Za-z0-9+/]{8,}=*)"),
+    ),
+    ("uthorization", re.compile(rf"uthorization[\\\"':=, b]{{1,8}}(?i:bearer|token) {_RANDOM}")),
+)
 
 _known: set[str] = set()
+"""Every form of every credential."""
+_search: tuple[set[str], int, FormSearch] | None = None
+"""With the set that it was made from, and that set's size at the time."""
 
 
 def remember(value: str | None) -> None:
-    """Has this value masked from now on: as it is, escaped, and line by line as in a diff."""
-    if not value or len(value) < MIN_LENGTH or value in _known:
-        return
-    forms = {value, quote(value, safe=""), *(line.strip() for line in value.splitlines())}
-    for _ in range(2):  # JSON often holds JSON.
-        forms |= {escaped for form in forms for escaped in _escapes(form)}
-    _known.update(form for form in forms if len(form) >= MIN_LENGTH)
+    """Has this value masked from now on, in all its forms, and line by line as in a diff."""
+    if value and value not in _known:
+        for part in {value, *(line.strip() for line in value.splitlines())}:
+            if len(part) >= MIN_LENGTH:
+                _known.update(forms_of(part))
 
 
-def _escapes(text: str) -> tuple[str, ...]:
-    as_json = json.dumps(text)[1:-1]
-    unicode_json = json.dumps(text, ensure_ascii=False)[1:-1]
-    return as_json, as_json.replace("/", "\\/"), unicode_json, repr(text)[1:-1]
+def _remember_password(value: str) -> None:
+    """People choose short ones too. One that is a plain word or number is common in other text."""
+    remember(value)
+    if MIN_PASSWORD_LENGTH <= len(value) < MIN_LENGTH and _NOT_A_WORD.match(value):
+        _known.update(forms_of(value))
 
 
 def is_secret_name(variable: str) -> bool:
-    """Whether it has KEY, TOKEN, SECRET or PASSWORD as a part."""
-    return not _NAME_PARTS.isdisjoint(variable.upper().split("_"))
+    """Whether a variable, header or flag of this name holds a credential."""
+    name = _in_capitals(variable)
+    return bool(_KEY_NAME.search(name) or _PASSWORD_NAME.search(name))
+
+
+def _in_capitals(name: str) -> str:
+    return _WORD_BREAK.sub("_", name).upper()
 
 
 def remember_environment() -> None:
-    for name, value in os.environ.items():
-        if is_secret_name(name):
-            remember(value)
+    remember_variables(os.environ)
+
+
+def remember_variables(variables: Mapping[str, Any]) -> None:
+    """Remembers the credentials among variables, headers or flags, and inside their values."""
+    for name, value in variables.items():
+        if isinstance(value, Mapping):
+            remember_variables(value)
+        elif isinstance(value, str):
+            _remember_named(str(name), value.strip())
+            remember_address(value.strip())
+
+
+def _remember_named(name: str, value: str) -> None:
+    # GOOGLE_APPLICATION_CREDENTIALS and SSH_KEY_PATH only say where a credential is.
+    if not is_secret_name(name) or (os.path.isabs(value) and os.path.exists(value)):
+        return
+    if _PASSWORD_NAME.search(_in_capitals(name)):
+        _remember_password(value)
+    remember(value)
+    for item in _LIST_ITEM.findall(value):  # Several keys, or one after `Bearer`.
+        if len(item) >= 2 * MIN_LENGTH or not item.replace("_", "").isalpha():
+            remember(item)
 
 
 def remember_address(url: str) -> None:
-    """Remembers an endpoint's password, and the keys in its query."""
-    parts = urlsplit(url)
-    for value in filter(None, [parts.password, *_IN_QUERY.findall(parts.query)]):
-        remember(value)
-        remember(unquote(value))
+    """Remembers the login in a URL, and the keys in its query or in a connection string."""
+    if login := _LOGIN.fullmatch(url):
+        both, user, password = login.groups("")
+        _remember_password(password)
+        _remember_password(unquote(password))
+        if password:  # As a Basic header holds them, however short the password is.
+            remember(base64.b64encode(os.fsencode(unquote(both))).decode())
+        if len(user) >= 2 * MIN_LENGTH:
+            remember(user)
+    for name, value in _SETTING.findall(url):
+        _remember_named(name, value)
+        _remember_named(name, unquote(value))
+    for start, end in _in_plain_view(url):
+        remember(url[start:end])
 
 
 def read_secret(variable: str) -> str | None:
@@ -56,9 +139,36 @@ def read_secret(variable: str) -> str | None:
 
 
 def mask(text: str) -> str:
-    for secret in sorted(_known, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return text
+    """The text with `[masked]` for each credential. Text that holds none is returned itself."""
+    if len(text) < MIN_PASSWORD_LENGTH:
+        return text
+    spans = _in_plain_view(text)
+    if _known:
+        spans += _search_for_known().spans(text)
+    if not spans:
+        return text
+    parts, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            parts += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join([*parts, text[done:]])
+
+
+def _in_plain_view(text: str) -> list[tuple[int, int]]:
+    spans: list[tuple[int, int]] = []
+    for marker, pattern in _IN_PLAIN_VIEW:
+        if marker in text:
+            spans += (found.span(1) for found in pattern.finditer(text) if found[1] != MASK)
+    return spans
+
+
+def _search_for_known() -> FormSearch:
+    global _search
+    if _search is None or _search[0] is not _known or _search[1] != len(_known):
+        forms = _known.copy()  # Another thread may be adding to it.
+        _search = _known, len(forms), FormSearch(forms)
+    return _search[2]
 
 
 def clip(text: str, limit: int) -> str:

@@ -42,8 +42,7 @@ def sanitize_model(model: M) -> M:
 
 def sanitize_text(text: str) -> str:
     """The text with credentials masked and halves of surrogate pairs spelt out."""
-    if len(text) >= MIN_LENGTH:
-        text = mask(text)
+    text = mask(text)
     if not text.isascii():
         spelt = text.encode(errors="backslashreplace").decode()
         return text if spelt == text else spelt

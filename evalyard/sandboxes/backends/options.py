@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, StrictStr, model_validator
 from evalyard.model.base import InputModel
 from evalyard.model.errors import UsageError
 from evalyard.runtime.digest import digest
+from evalyard.runtime.secrets import remember_variables
 from evalyard.sandboxes.commands import checked_env
 from evalyard.sandboxes.network.hosts import checked_host
 from evalyard.sandboxes.protocol import Order
@@ -40,6 +41,9 @@ class Options(InputModel):
                 f"but network={fields['network']!r} opens them all. Leave one of the two out."
             )
         return fields
+
+    def model_post_init(self, context: Any) -> None:
+        remember_variables(self.env)
 
     def describe(self) -> str:
         hosts = f" allow_hosts={sorted(self.allow_hosts)}" if self.allow_hosts else ""
