@@ -1,17 +1,21 @@
 """Finds a data file, and reads its text within the size limit."""
 
 import gzip
+import json
+import reprlib
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from evalyard.model.errors import UsageError
 from evalyard.runtime.inputs import register
 from evalyard.runtime.root import project_relative, project_root
 
 MAX_BYTES = 256 * 2**20
+_LFS_POINTER = b"version https://git-lfs."
 StrPath = str | PathLike[str]
 
 
@@ -33,6 +37,7 @@ def reading(path: StrPath) -> Iterator[Path]:
     register(file)
     name = project_relative(file)
     try:
+        _refuse_pointer(file)
         yield file
     except BadData as error:
         raise UsageError(f"{name}{error}") from None
@@ -44,22 +49,38 @@ def reading(path: StrPath) -> Iterator[Path]:
         raise UsageError(f"{name}: its values are nested too deeply.") from None
 
 
-def read_text(file: Path) -> str:
-    """The file as UTF-8, unpacked when its name ends in `.gz`. Line ends stay as they are."""
+def _refuse_pointer(file: Path) -> None:
+    if file.is_file() and file.stat().st_size < 1024 and file.read_bytes().startswith(_LFS_POINTER):
+        raise BadData("it is a Git LFS pointer, not the data. Run `git lfs pull`.")
+
+
+def read_text(file: Path, encoding: str | None = None) -> str:
+    """The file's text, unpacked when its name ends in `.gz`. Line ends stay as they are."""
     with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise too_large()
     try:
-        return content.decode("utf-8-sig")
+        return content.decode(encoding or json.detect_encoding(content)).removeprefix("\ufeff")
+    except LookupError:
+        raise BadData(f"there is no text encoding named {encoding!r}.") from None
     except UnicodeDecodeError as error:
+        mend = 'Save it as UTF-8, or say what it is, as in encoding="cp1252" or encoding="gbk".'
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadData(
-            "the text is not UTF-8. Save the file as UTF-8 (in Excel: CSV UTF-8).", line
+            f"the text is not {encoding or error.encoding.upper()}. {mend}", line
         ) from None
 
 
-def load_text(path: StrPath) -> str:
-    """A whole UTF-8 file, with `\\n` for each CRLF. The path starts at the project root."""
+def load_text(path: StrPath, *, encoding: str | None = None) -> str:
+    """A whole file, with `\\n` for each CRLF. `path` and `encoding` are as for `load_rows`."""
     with reading(path) as file:
-        return read_text(file).replace("\r\n", "\n")
+        return read_text(file, encoding).replace("\r\n", "\n")
+
+
+def listed(document: Any, loader: str) -> Iterator[tuple[None, Any]]:
+    """The rows of a document, which have no line numbers."""
+    if not isinstance(document, list):
+        shown = reprlib.repr(document)
+        raise BadData(f"it holds {shown}, not a list of rows. {loader}() reads any document.")
+    return ((None, row) for row in document)

@@ -2,17 +2,21 @@
 
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.datasets.files import BadData, StrPath, read_text, reading
+from evalyard.datasets.files import BadData, StrPath, listed, read_text, reading
+
+_LIST = re.compile(r"\s*\[")
+_SECOND_OBJECT = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 
-def load_json(path: StrPath) -> Any:
-    """A whole JSON file. The path starts at the project root."""
+def load_json(path: StrPath, *, encoding: str | None = None) -> Any:
+    """A whole JSON file. `path` and `encoding` are as for `load_rows`."""
     with reading(path) as file:
-        return parse_json(read_text(file))
+        return parse_json(read_text(file, encoding))
 
 
 def parse_json(text: str, line: int | None = None) -> Any:
@@ -21,14 +25,17 @@ def parse_json(text: str, line: int | None = None) -> Any:
     except json.JSONDecodeError as error:
         cause = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}."
         if error.msg == "Extra data":
-            cause += " A .json file holds one value, and a .jsonl file one on each line."
+            cause += " load_rows() reads a file with one object on each line."
         raise BadData(cause, line or error.lineno) from None
     except ValueError as error:
         raise BadData(str(error), line) from None
 
 
-def parse_json_lines(text: str) -> Iterator[tuple[int, Any]]:
-    """Each value with its line number."""
+def parse_json_rows(text: str, *, is_lines: bool) -> Iterator[tuple[int | None, Any]]:
+    """A list or JSON Lines, under either suffix. A lone object may only wrap the rows."""
+    if not (_SECOND_OBJECT.match(text) or (is_lines and not _LIST.match(text))):
+        yield from listed(parse_json(text), "load_json")
+        return
     # `str.splitlines` would also split at U+2028, which JSON allows inside a string.
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if not line.isspace():

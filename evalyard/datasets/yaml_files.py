@@ -30,10 +30,10 @@ class _CoreConstructor(SafeConstructor):
         return SafeConstructor.yaml_constructors[node.tag](self, node)
 
 
-def load_yaml(path: StrPath) -> Any:
-    """A whole YAML 1.2 file. The path starts at the project root."""
+def load_yaml(path: StrPath, *, encoding: str | None = None) -> Any:
+    """A whole YAML 1.2 file. `path` and `encoding` are as for `load_rows`."""
     with reading(path) as file:
-        return parse_yaml(read_text(file))
+        return parse_yaml(read_text(file, encoding))
 
 
 def parse_yaml(text: str) -> Any:

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from evalyard.datasets import load_json, load_rows, load_text, load_yaml
 from evalyard.model.errors import UsageError
@@ -33,6 +33,9 @@ FILES = {
     "a.json": "\ufeff" + json.dumps(ROWS),
     "a.jsonl": LINES,
     "a.ndjson": LINES,
+    "lines.json": LINES,
+    "list.jsonl": json.dumps(ROWS, indent=1),
+    "wide.jsonl": LINES.encode("utf-16"),
     "a.jsonl.gz": gzip.compress(LINES.encode()),
     "a.yaml": "- {id: '007', n: 1}\n- id: a\u2028 b\x85c\n  n: 2\n",
     "a.parquet": parquet(pyarrow.Table.from_pylist(ROWS)),
@@ -59,6 +62,43 @@ def test_whole_files(saved, tmp_path):
     assert inputs >= {str(tmp_path / name) for name in ("a.json", "a.txt", "a.yml")}
 
 
+@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "café €"), ("gbk", "你好")])
+def test_another_encoding_is_read_once_it_is_named(saved, encoding, word):
+    texts = {"a.csv": f"q\n{word}", "a.jsonl": f'{{"q": "{word}"}}', "a.yaml": f"- q: {word}"}
+    for name, text in texts.items():
+        with pytest.raises(UsageError, match="encoding="):
+            load_rows(saved(name, text.encode(encoding)))
+        assert load_rows(name, encoding=encoding) == [{"q": word}]
+        assert load_text(name, encoding=encoding) == text
+
+
+class Limits(BaseModel):
+    max_cost: int = 0
+    tries: int = Field(0, validation_alias=AliasChoices("attempts", "runs"))
+
+
+class Nested(BaseModel):
+    each_step: list[Limits] | None = None
+    by_tool: dict[str, Limits] = {}
+
+
+def test_a_key_fills_its_field_however_it_is_spelt_in_every_format(saved):
+    row = {"Max cost": 1, "Runs": 2}
+    files = {
+        "a.json": json.dumps([row]),
+        "a.yaml": "- {MAX-COST: 1, tries: 2, 7: x}",
+        "a.csv": "maxCost,attempts\n1,2",
+        "a.parquet": parquet(pyarrow.Table.from_pylist([row])),
+    }
+    limits = Limits(max_cost=1, runs=2)
+    for name, content in files.items():
+        assert load_rows(saved(name, content), Limits) == [limits], name
+    nested = saved("b.jsonl", json.dumps({"eachStep": [row], "ByTool": {"Max cost": row}}))
+    assert load_rows(nested, Nested) == [Nested(each_step=[limits], by_tool={"Max cost": limits})]
+    with pytest.raises(UsageError, match="no row fills any of the fields"):
+        load_rows("a.csv", Nested)
+
+
 def test_yaml_is_version_1_2(saved):
     found = load_yaml(
         saved("a.yaml", "[no, on, 12:30, 2024-01-02, 1_000, =, 010, 1e3, true, null]")
@@ -71,11 +111,15 @@ def alias_bomb(use):
     return "\n".join(["a0: &a0 {x: 1}", *levels])
 
 
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
 BAD = {
     "broken.jsonl": ('{"a": 1}\n\n{"a": \n', ", line 3: not valid JSON at column 7"),
     "twice.jsonl": ('{"a": 1, "a": 2}', ", line 1: an object has the key 'a' more than once"),
     "scalar.jsonl": ("{}\n3", ", line 2: row 2 is 3, not a mapping"),
-    "lines.json": ("{}\n{}", ", line 2: .* a .jsonl file"),
+    **{
+        f"pointer{suffix}": (POINTER, ": .* `git lfs pull`")
+        for suffix in (".csv", ".jsonl.gz", ".yaml", ".parquet", ".xlsx")
+    },
     "wrapped.json": ('{"data": []}', ": it holds .* not a list of rows"),
     "deep.json": ("[" * 100_000, ": its values are nested too deeply"),
     "twice.yaml": ("- a: 1\n  a: 2", ", line 2: .*duplicate key"),
@@ -93,7 +137,8 @@ BAD = {
         parquet(pyarrow.table({"a": pyarrow.nulls(2**25 + 1)})),
         ": .* limit of 256 MB",
     ),
-    "sheet.xlsx": ("", ": the format is told by the suffix"),
+    "text.xlsx": ("a,b", ": not a valid .xlsx workbook"),
+    "sheet.numbers": ("", ": the format is told by the suffix"),
 }
 
 
