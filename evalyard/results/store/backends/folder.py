@@ -12,6 +12,9 @@ from typing import BinaryIO
 
 from evalyard.results.store.backends.protocol import Entry
 
+SYNC_DELAY = 0.5
+"""Seconds for which a journal's line may be only in memory."""
+
 
 class Folder:
     remote = False
@@ -54,9 +57,8 @@ class Folder:
 
     def publish(self, file: Path, name: str) -> None:
         # Otherwise a power cut could leave the name without the content.
-        with file.open("rb") as written:
-            os.fsync(written)
-        file.replace(self._new(name))
+        _fsync(file)
+        _sync_folders(file.replace(self._new(name)))
 
     def remove(self, name: str) -> None:
         path = self._root / name
@@ -113,10 +115,16 @@ class Folder:
 
 
 class FileLog:
+    """Lines are synced to the disk by a timer, so that no attempt waits for the disk."""
+
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._file = path.open("xb", buffering=0)
         self._size = 0
         self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+        self._sync_error: OSError | None = None
+        _sync_folders(path)
 
     def write(self, line: bytes) -> None:
         with self._lock:
@@ -125,6 +133,40 @@ class FileLog:
             while done < len(line):
                 done += os.pwrite(self._file.fileno(), line[done:], self._size + done)
             self._size += done
+            if self._timer is None:
+                self._timer = threading.Timer(SYNC_DELAY, self._sync)
+                self._timer.daemon = True
+                self._timer.start()
+            if error := self._sync_error:
+                self._sync_error = None
+                raise error
 
     def close(self) -> None:
+        if timer := self._timer:
+            timer.cancel()
+            self._sync()
         self._file.close()
+
+    def _sync(self) -> None:
+        with self._lock:
+            self._timer = None
+        try:
+            with suppress(FileNotFoundError):  # The journal has become Parquet.
+                _fsync(self._path)
+        except OSError as error:
+            self._sync_error = error
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync_folders(file: Path) -> None:
+    """Has a new file's name outlast a power cut, and that of its folder, which may be new too."""
+    with suppress(OSError):  # Some file systems cannot sync a folder.
+        _fsync(file.parent)
+        _fsync(file.parent.parent)
