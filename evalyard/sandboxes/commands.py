@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from evalyard.model.errors import AuthoringError, SandboxError
+from evalyard.runtime.secrets import remember_variables
 from evalyard.sandboxes import processes
 from evalyard.sandboxes.output import OUTPUT_LIMIT, Capped, Until
 from evalyard.sandboxes.protocol import Command, Logging, Machine, Process, Sink, Spawning
@@ -79,6 +80,8 @@ class Commands:
         """Variables for every command."""
         self.loopback_is_direct = False
         """Whether to keep commands from sending requests for the loopback to a proxy."""
+        self.machine_error: SandboxError | None = None
+        """How the machine failed under a command, which the caller may have swallowed."""
         self._listening: set[asyncio.Task[int]] = set()
 
     async def run(self, argv: Sequence[str], cwd: str, options: CommandOptions) -> CommandResult:
@@ -93,6 +96,9 @@ class Commands:
         try:
             in_time, _ = await asyncio.wait([ending], timeout=options.get("timeout"))
             exit_code = ending.result() if in_time else _TIMED_OUT
+        except SandboxError as error:
+            self.machine_error = error
+            raise
         finally:
             if not ending.done() or ending.exception():
                 await to_the_end(self._abort(command, ending, options.get("interrupt", False)))
@@ -131,6 +137,7 @@ class Commands:
 
     def _wrap(self, script: str, argv: Sequence[str], cwd: str, options: CommandOptions) -> Command:
         stdin = options.get("stdin", b"")
+        remember_variables(options.get("env") or {})
         self.tags.append(secrets.token_hex(12))
         if self.loopback_is_direct:
             script = _NO_PROXY + script

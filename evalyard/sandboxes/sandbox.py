@@ -184,6 +184,11 @@ class Sandbox:
         if isinstance(self.machine, Logging):
             await self.machine.log(f"{line}\n".encode(errors="replace"))
 
+    @property
+    def stopped(self) -> bool:
+        """Whether `stop` has been called."""
+        return self._stopping is not None
+
     async def stop(self) -> None:
         """Destroys the sandbox, even if cancelled meanwhile."""
         self._stopping = self._stopping or asyncio.create_task(self.resources.aclose())

@@ -7,8 +7,9 @@ import shlex
 import signal
 import socket
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from evalyard.model.errors import SandboxError
@@ -18,6 +19,8 @@ from evalyard.sandboxes.protocol import Command, Layout, Process, Sink
 
 SANDBOX_TAG = "EVALYARD_SANDBOX"
 _GONE = "The local sandbox has stopped."
+# The supervisor starts each command as the leader of a new process group.
+_NOTE_GROUP = f'echo "${TAG}" >"$0/$$"; exec "$@"'
 
 
 class LocalMachine:
@@ -25,6 +28,7 @@ class LocalMachine:
         self.id = folder.name
         self.layout = layout
         self.kept = False
+        self._folder = folder
         self._env = {**env, SANDBOX_TAG: self.id}
         self._user = user
         self._supervisor: subprocess.Popen[bytes] | None = None
@@ -77,6 +81,8 @@ class LocalMachine:
             process.close()
 
     async def spawn(self, command: Command) -> Process:
+        if not self._folder.exists():
+            raise SandboxError(f"The local sandbox's folder, {self._folder}, has been removed.")
         pipes = Pipes()
         report, far_report = socket.socketpair()
         report.setblocking(False)
@@ -109,23 +115,42 @@ class LocalMachine:
 
 
 class PlainMachine(LocalMachine):
-    """With no isolation, its processes are told from the host's by a variable."""
+    """With no isolation, its processes are told from the host's by their group or a variable.
+
+    Either may fail alone: a daemon leaves its group, and macOS hides many processes' variables.
+    """
 
     async def start(self, argv: list[str]) -> None:
         import psutil
 
         self._older = set(psutil.pids())
+        (self._folder / "groups").mkdir()
         await super().start(argv)
 
+    async def spawn(self, command: Command) -> Process:
+        if TAG in command.env:
+            noting = ["/bin/sh", "-c", _NOTE_GROUP, str(self._folder / "groups")]
+            command = replace(command, argv=[*noting, *command.argv])
+        return await super().spawn(command)
+
     def processes(self) -> list[Running]:
-        return host_processes(self.id, self._older)
+        return host_processes(self.id, self._older, self._tag_by_group)
 
     def stop(self) -> None:
-        end_host_processes(self.id, self._older)
+        _end(self.processes)
         super().stop()
 
+    def _tag_by_group(self, pid: int) -> str | None:
+        """The session is checked too, since a stranger may be given an ended group's number."""
+        if self._supervisor and os.getsid(pid) == self._supervisor.pid:
+            with suppress(FileNotFoundError):
+                return (self._folder / "groups" / str(os.getpgid(pid))).read_text().strip()
+        return None
 
-def host_processes(id: str, older: Iterable[int] = ()) -> list[Running]:
+
+def host_processes(
+    id: str, older: Iterable[int] = (), tag_by_group: Callable[[int], str | None] = lambda _: None
+) -> list[Running]:
     """The processes of a sandbox that is not isolated. `older` pids are not looked at."""
     import psutil
 
@@ -133,20 +158,27 @@ def host_processes(id: str, older: Iterable[int] = ()) -> list[Running]:
     for pid in set(psutil.pids()).difference(older):
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            env = process.environ()
+            seen = process.as_dict(["environ", "cmdline", "status"])  # None for what is hidden.
+            if seen["status"] == psutil.STATUS_ZOMBIE:
+                continue
+            env = seen["environ"] or {}
+            has_variable = env.get(SANDBOX_TAG) == id
+            tag = env.get(TAG) if has_variable else tag_by_group(pid)
             numbers = pid, process.ppid(), os.getpgid(pid), process.create_time()
-            ours = env.get(SANDBOX_TAG) == id
-            tag = env.get(TAG) if ours else None
-            everything.append(Running(*numbers, " ".join(process.cmdline()), tag))
-            if ours:
+            everything.append(Running(*numbers, " ".join(seen["cmdline"] or ()), tag))
+            if has_variable or tag:
                 marked.append(everything[-1])
     leaders = {one.pid for one in marked}
     return with_descendants([*marked, *(p for p in everything if p.group in leaders)], everything)
 
 
-def end_host_processes(id: str, older: Iterable[int] = ()) -> None:
+def end_host_processes(id: str) -> None:
+    _end(lambda: host_processes(id))
+
+
+def _end(find: Callable[[], list[Running]]) -> None:
     for _ in range(50):
-        if not (found := host_processes(id, older)):
+        if not (found := find()):
             return
         for process in found:
             with suppress(ProcessLookupError):
