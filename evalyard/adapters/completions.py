@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from evalyard.adapters.errors import error_for_status, retry_after_seconds
+from evalyard.gateway.errors import error_for_status, retry_after_seconds
 from evalyard.model.errors import AgentError, UsageError
 from evalyard.runtime.secrets import clip, read_secret, remember_address
 from evalyard.scoring.fields import get

@@ -9,9 +9,9 @@ from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
 
-from evalyard.adapters.errors import error_for_status, retry_after_seconds
 from evalyard.gateway.call import Call
 from evalyard.gateway.client import Client
+from evalyard.gateway.errors import error_for_status, retry_after_seconds
 from evalyard.gateway.formats import WireFormat, fault_in, stream_events
 from evalyard.gateway.messages import Response
 from evalyard.gateway.pacing import Pacer, Ticket

@@ -1,16 +1,20 @@
 """What an exception in an attempt means: whose fault it is, and whether to try again."""
 
 import os
-import re
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalyard.adapters.errors import error_for_status, retry_after_seconds
 from evalyard.authoring.runner import AdapterFailure, TurnFailed
 from evalyard.authoring.signals import MalformedTurn
+from evalyard.gateway.errors import (
+    error_for_status,
+    is_account_trouble,
+    is_context_exceeded,
+    retry_after_seconds,
+)
 from evalyard.model.attempt import ErrorKind, Phase
 from evalyard.model.errors import AgentError, AuthoringError, SandboxError, UsageError
 from evalyard.runtime.root import OWN_FOLDER, is_project_file, project_relative
@@ -21,8 +25,6 @@ _HIDDEN = (OWN_FOLDER, f"{os.sep}asyncio{os.sep}")
 _HTTPX_ADVICE = "\nFor more information"
 _OUR_OWN = (AdapterFailure, MalformedTurn, AuthoringError, UsageError)
 
-# The account is at fault: its key, its credit, its rights, or those of its proxy.
-_ACCOUNT_STATUSES = (401, 402, 403, 407)
 # By class name, so that no client need be imported.
 _CONNECTION_ERRORS = {
     *("ConnectionError", "gaierror", "IncompleteRead"),  # Python, requests, botocore
@@ -31,15 +33,6 @@ _CONNECTION_ERRORS = {
     *("ReadTimeout", "ChunkedEncodingError"),  # requests
     *("APIConnectionError", "ConnectionClosedError"),  # the vendors' SDKs, websockets
 }
-# Providers and model servers share no code for this, and some give it the status 500.
-_CONTEXT_EXCEEDED = re.compile(
-    r"context[_ ]?(length|window|size)[_ ]?(is |was |has been )?exceeded"
-    r"|maximum (context|prompt) length|exceed_context_size|request_too_large"
-    r"|exceed(s|ed)? (the |this )?(model's )?(available )?context (window|size|length|limit)"
-    r"|(prompt|input) is too long|input token count.{0,30} exceeds"
-    r"|ran out of room in the model's context",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -71,8 +64,9 @@ def diagnose(
         return replace(failure, kind="agent")
     if not in_adapter and not isinstance(error, AgentError):
         return failure
-    trouble = _outside_trouble(error)
-    if trouble is None or (in_adapter and _context_exceeded(error)):
+    if in_adapter and any(is_context_exceeded(_said(cause)) for cause in _causes(error)):
+        return replace(failure, kind="agent")
+    if (trouble := _outside_trouble(error)) is None:
         return replace(failure, kind="agent")
     retries = len(RETRY_WAITS) if trouble.retryable else 0
     return replace(failure, kind="infra", retries=retries, retry_after=trouble.retry_after)
@@ -97,7 +91,7 @@ def _outside_trouble(error: BaseException) -> AgentError | None:
             headers = _first_of((getattr(cause, "response", None), cause), "headers") or {}
             wait = retry_after_seconds(headers.get("retry-after"))
             trouble = error_for_status(_said(cause), status, wait)
-            if status in _ACCOUNT_STATUSES or status in (408, 429) or status >= 500:
+            if trouble.retryable or is_account_trouble(_said(cause), status):
                 return trouble
         if _CONNECTION_ERRORS & {base.__name__ for base in type(cause).mro()}:
             return AgentError(str(cause), retryable=True)
@@ -112,11 +106,6 @@ def _http_status(error: BaseException) -> int | None:
         status = _first_of((response, error), "status_code") or _first_of((response,), "status")
         status = status or _first_of((error,), "status")
     return status if isinstance(status, int) and 400 <= status < 600 else None
-
-
-def _context_exceeded(error: BaseException) -> bool:
-    """What fills the context is the agent's doing, and another try would fill it again."""
-    return any(_CONTEXT_EXCEEDED.search(_said(cause)) for cause in _causes(error))
 
 
 def _said(error: BaseException) -> str:
@@ -161,7 +150,7 @@ def describe(error: BaseException) -> str:
 def _response_body(error: BaseException) -> str:
     """Where a service says what it did not like, which httpx and requests leave out."""
     if type(error).__name__ in ("HTTPStatusError", "HTTPError"):
-        with suppress(KeyError, AttributeError, RuntimeError):  # A stream that was not read has none.
+        with suppress(KeyError, AttributeError, RuntimeError):  # An unread stream has none.
             return " ".join(vars(error)["response"].text[:100_000].split())
     return ""
 

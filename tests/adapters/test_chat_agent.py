@@ -7,7 +7,7 @@ import pytest
 
 from evalyard import AgentError, TurnInput
 from evalyard.adapters import InputFile, chat_agent
-from evalyard.adapters.errors import retry_after_seconds
+from evalyard.gateway.errors import retry_after_seconds
 from evalyard.model.errors import UsageError
 from evalyard.testing import HttpError, ModelReply, ToolUse
 from evalyard.testing.loopback import Loopback, Response

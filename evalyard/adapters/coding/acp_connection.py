@@ -9,7 +9,7 @@ from acp.connection import Connection
 
 from evalyard.adapters.coding.program import ending
 from evalyard.adapters.coding.transcript import Json
-from evalyard.adapters.errors import error_for_status
+from evalyard.gateway.errors import error_for_status
 from evalyard.model.errors import AgentError
 from evalyard.sandboxes.protocol import Process
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines, status_of
 from evalyard.adapters.converters.reading import arguments
 from evalyard.adapters.converters.turns import said
-from evalyard.adapters.errors import error_for_status, retry_after_seconds
+from evalyard.gateway.errors import error_for_status, retry_after_seconds
 from evalyard.model.errors import AgentError
 from evalyard.model.events import (
     ActionCalled,

@@ -12,7 +12,7 @@ from datetime import datetime
 from evalyard.adapters.coding.codex_items import item_events, skill_load
 from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines, status_of
 from evalyard.adapters.converters.reading import arguments, text_of
-from evalyard.adapters.errors import error_for_status
+from evalyard.gateway.errors import error_for_status
 from evalyard.model.errors import AgentError
 from evalyard.model.events import (
     ActionCalled,

@@ -6,7 +6,7 @@ from typing import Any
 from evalyard.adapters.converters.anthropic import content_events
 from evalyard.adapters.converters.claude_usage import turn_usage
 from evalyard.adapters.converters.turns import approval, ended, whole_turn
-from evalyard.adapters.errors import error_for_status
+from evalyard.gateway.errors import error_for_status
 from evalyard.model.errors import AgentError
 from evalyard.model.events import (
     ActionCalled,
