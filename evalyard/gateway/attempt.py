@@ -6,13 +6,16 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from evalyard.gateway.call import Call
+from evalyard.gateway.client import send_once
 from evalyard.gateway.clock import WorkClock
 from evalyard.gateway.formats import format_of
-from evalyard.gateway.live import error_of
+from evalyard.gateway.live import LiveProvider, error_of
 from evalyard.gateway.messages import Endpoint, Json, Request, Response
+from evalyard.gateway.stream_usage import asking_for_usage, refuses_to_be_asked, without_usage
 from evalyard.model.errors import AgentError
 from evalyard.model.model_call import ModelCall, Role
 from evalyard.model.usage import Usage
@@ -36,11 +39,13 @@ class AttemptBudgetSpent(AgentError):
 class CallScope:
     """The calls of one turn or one judgement, and a clock that leaves out their waits."""
 
-    def __init__(self, gateway: "AttemptGateway", turn: int | None) -> None:
+    def __init__(self, gateway: "AttemptGateway", turn: int | None, keep_calls: bool) -> None:
         self.gateway = gateway
         self.turn = turn
         self.clock = WorkClock()
         self.calls: list[Call] = []
+        """Filled only with `keep_calls`, since each holds a whole prompt."""
+        self.keep_calls = keep_calls
         self.is_open = True
 
 
@@ -94,40 +99,32 @@ class AttemptGateway:
 
         Raises `AgentError` if there is no answer, a budget is spent or the attempt has ended.
         """
-        return await self.make(Call(endpoint, request, format_of(request), role))
+        return await self.relay(Call(endpoint, request, format_of(request), role))
+
+    async def relay(self, call: Call, scope: CallScope | None = None) -> Response:
+        """Like `send`, for a caller that has more to say about the call."""
+        asking = asking_for_usage(call)
+        if asking is None:
+            return await self._make(call, scope)
+        as_given, call.request = replace(call), asking
+        response = await self._make(call, scope)
+        if refuses_to_be_asked(response):
+            return await self._make(as_given, scope)
+        return without_usage(response)
 
     async def complete(self, endpoint: Endpoint, path: str, body: Json, role: Role) -> Call:
         """Makes a call and reads all of its `reply`. Any failure raises `AgentError`."""
         request = Request.post(path, body)
         call = Call(endpoint, request, format_of(request), role, whole=True)
-        await (await self.make(call)).read()
+        await (await self._make(call, None)).read()
         if call.error is not None:
             raise call.error
         return call
 
-    async def make(self, call: Call) -> Response:
-        """Like `send`, for a caller that has more to say about the call."""
-        self._admit(call)
-        for rewrite in self.rewrites:
-            call.request = rewrite(call)
-        if call.format is None:
-            return await self.provider(call)
-        self._begin(call)
-        try:
-            response = await self.provider(call)
-        except BaseException as error:
-            self._finish(call, error)
-            raise
-        call.status = response.status
-        if response.body is None:
-            return self._metered(call, response)
-        self._finish_reading(call, response, response.body)
-        return response
-
     @contextmanager
-    def scope(self, turn: int | None = None) -> Iterator[CallScope]:
+    def scope(self, turn: int | None = None, *, keep_calls: bool = False) -> Iterator[CallScope]:
         """Gathers the calls that are made inside it. A turn also gets those from its sandbox."""
-        scope = CallScope(self, turn)
+        scope = CallScope(self, turn, keep_calls)
         token = _scope.set(scope)
         if turn is not None:
             self._turn = scope
@@ -159,6 +156,26 @@ class AttemptGateway:
         self._finish(call, asyncio.CancelledError())
         call.leave_queue()
 
+    async def _make(self, call: Call, scope: CallScope | None) -> Response:
+        self._admit(call)
+        for rewrite in self.rewrites:
+            call.request = rewrite(call)
+        if call.format is None:
+            return await self.provider(call)
+        self._begin(call, scope or _scope.get())
+        try:
+            response = await self.provider(call)
+        except BaseException as error:
+            self._finish(call, error)
+            raise
+        call.status = response.status
+        if response.body is None:
+            return self._metered(call, response)
+        if call.reply is None:
+            call.read(response, response.body)
+        self._finish_with(call, response)
+        return response
+
     def _admit(self, call: Call) -> None:
         if self._ended:
             raise AgentError("The attempt has ended, so it can make no more model calls.")
@@ -186,14 +203,14 @@ class AttemptGateway:
             )
         return None
 
-    def _begin(self, call: Call) -> None:
-        scope = _scope.get()
+    def _begin(self, call: Call, scope: CallScope | None) -> None:
         if scope is None or scope.gateway is not self or not scope.is_open:
             scope = self._turn if call.role == "agent" else None
         call.clocks = (self.clock,)
         if scope is not None:
             call.clocks, call.turn = (self.clock, scope.clock), scope.turn
-            scope.calls.append(call)
+            if scope.keep_calls:
+                scope.calls.append(call)
         for clock in call.clocks:
             clock.count(opened=1)
         with self._lock:
@@ -203,8 +220,13 @@ class AttemptGateway:
         """Hands on each chunk at once, and keeps a copy to read the usage from at the end."""
         seen: list[bytes] = []
 
-        async def close() -> None:
-            self._finish_reading(call, response, b"".join(seen))
+        async def close(*, by_caller: bool = True) -> None:
+            if call.record is None:
+                call.read(response, b"".join(seen))
+                if by_caller and call.fault and call.fault.cut:  # It had heard enough.
+                    self.abandon(call)
+                else:
+                    self._finish_with(call, response)
             await response.aclose()
 
         async def chunks() -> AsyncIterator[bytes]:
@@ -214,20 +236,19 @@ class AttemptGateway:
                         raise AgentError("The model call outlasted its attempt or its turn.")
                     seen.append(chunk)
                     yield chunk
+                await close(by_caller=False)
             except AgentError as error:
                 call.error = error
+                await close(by_caller=False)
                 raise
             finally:
                 await close()
 
         return Response(response.status, response.headers, chunks(), close)
 
-    def _finish_reading(self, call: Call, response: Response, body: bytes) -> None:
-        if call.record is None:
-            if call.reply is None:
-                call.read(response, body)
-                call.error = call.error or error_of(call, response)
-            self._finish(call, call.error)
+    def _finish_with(self, call: Call, response: Response) -> None:
+        call.error = call.error or error_of(call, response)
+        self._finish(call, call.error)
 
     def _finish(self, call: Call, error: BaseException | None) -> None:
         with self._lock:
@@ -271,6 +292,18 @@ class AttemptGateway:
             first_token_s=call.first_token_at and call.first_token_at - sent_at,
             duration_s=now - sent_at,
         )
+
+
+def standalone_gateway(prices: Prices | None = None) -> AttemptGateway:
+    """One for use outside a run. It leaves no connection open, so it need not be closed."""
+
+    live = LiveProvider()
+
+    async def provider(call: Call) -> Response:
+        call.transport = call.transport or send_once
+        return await live(call)
+
+    return AttemptGateway(provider, prices or Prices({}, lambda notice: None))
 
 
 def _usage_of(call: Call) -> Usage | None:

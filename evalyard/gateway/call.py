@@ -63,6 +63,9 @@ class Call:
         assert self.format is not None
         if 200 <= response.status < 300:
             self.reply, self.fault = read_reply(self.format, body, stream=response.is_stream)
+            # SDKs do without the `[DONE]` marker, so some servers send none.
+            if self.fault and self.fault.cut and not self.whole and _has_finished(self.reply):
+                self.fault = None
         else:
             message = f"answered {response.status}: {body.decode(errors='replace')}"
             self.reply, self.fault = {}, Fault(response.status, message)
@@ -85,3 +88,7 @@ class Call:
     def leave_queue(self) -> None:
         if self._awaited is not None:
             self._awaited.cancel()
+
+
+def _has_finished(completion: Json) -> bool:
+    return any(choice.get("finish_reason") for choice in completion.get("choices", ()))

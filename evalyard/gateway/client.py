@@ -57,6 +57,22 @@ class Client:
             await self._sessions.popitem()[1].close()
 
 
+async def send_once(endpoint: Endpoint, request: Request) -> Response:
+    """Makes a request over a connection that lasts only as long as the response."""
+    client = Client()
+    try:
+        response = await client.send(endpoint, request)
+    except BaseException:
+        await client.close()
+        raise
+
+    async def close() -> None:
+        await response.aclose()
+        await client.close()
+
+    return Response(response.status, response.headers, response.chunks, close)
+
+
 def no_answer(endpoint: Endpoint, error: Exception, *, retryable: bool = True) -> AgentError:
     message = f"{endpoint.shown} gave no answer: {type(error).__name__}: {error}"
     return AgentError(message, retryable=retryable)

@@ -54,6 +54,8 @@ class Fault(NamedTuple):
 
     status: int
     message: str
+    cut: bool = False
+    """Nothing is wrong but that the stream has no end."""
 
 
 def format_of(request: Request) -> WireFormat | None:
@@ -96,12 +98,14 @@ def stream_events(data: bytes) -> list[Json]:
 def read_reply(wire: WireFormat, body: bytes, *, stream: bool) -> tuple[Json, Fault | None]:
     """As much of a successful response's reply as there is, and what is wrong with it."""
     reply: Json = {}
+    cut = False
     try:
         parsed = stream_events(body) if stream else json.loads(body)
         if isinstance(parsed, list):  # Without `alt=sse`, Gemini streams one JSON array.
             reply = wire.join(parsed)
             fault = next(filter(None, map(fault_in, parsed)), None)
             if fault is None and not any(map(wire.is_last, reversed(parsed))):
+                cut = True
                 marker = "[DONE] marker" if wire.name == "chat" else "last event"
                 raise ValueError(f"the stream ended before its {marker}")
         else:
@@ -111,7 +115,8 @@ def read_reply(wire: WireFormat, body: bytes, *, stream: bool) -> tuple[Json, Fa
         return reply, fault
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         what = "chat completion" if wire.name == "chat" else "reply"
-        return reply, Fault(502, f"sent no whole {what} ({error}): {body.decode(errors='replace')}")
+        text = body.decode(errors="replace")
+        return reply, Fault(502, f"sent no whole {what} ({error}): {text}", cut)
 
 
 def _check(wire: WireFormat, reply: Json) -> None:
@@ -166,7 +171,7 @@ def _join_deltas(deltas: list[Json]) -> Json:
     pieces: dict[str, list[Any]] = {}
     for delta in deltas:
         for key, value in delta.items():
-            if value:
+            if value or (key, value) == ("reasoning_content", ""):
                 pieces.setdefault(key, []).append(value)
     message: Json = {"content": ""}
     for key, values in pieces.items():
