@@ -5,10 +5,10 @@ import os
 import posixpath
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from evalyard.model.errors import AuthoringError, SandboxError, did_you_mean
 from evalyard.runtime.connections import Handler
@@ -36,8 +36,26 @@ _READ = f'[ -f "$1" ] || exit {_MISSING}; exec head -c {TRANSFER_LIMIT + 1} "$1"
 _SOURCE_FOLDERS_LEFT_OUT = (".git", *(name.removesuffix("/") for name in DEFAULT_IGNORE))
 
 
+class SetUpUpload(NamedTuple):
+    """Files that the eval gave a sandbox."""
+
+    members: Sequence[Member]
+    target: str
+
+
+class SetUpCommand(NamedTuple):
+    """A command that ran in a sandbox before the first send."""
+
+    argv: Sequence[str]
+    options: CommandOptions
+    exit_code: int
+
+
 class Sandbox:
     """One attempt's machine. A relative path in it starts at `workdir`."""
+
+    another: "Callable[[], Awaitable[Sandbox]]"
+    """Gives an unused sandbox of the same kind, which the caller stops. Its supply sets this."""
 
     def __init__(
         self, machine: Machine, resources: AsyncExitStack, *, store: str, installed: bool
@@ -50,6 +68,10 @@ class Sandbox:
         self.private = [project_root() / ".env", Path(store)]
         """What is never uploaded."""
         self.on_upload: Callable[[Sequence[Member], str], None] = lambda members, target: None
+        self.setting_up = True
+        """True until the first send."""
+        self.set_up: list[SetUpUpload | SetUpCommand] = []
+        """What it takes to set up another sandbox like this one."""
         self.sandbox_id = machine.id
         self.workdir = machine.layout.workdir
         self.home = machine.layout.home
@@ -79,7 +101,11 @@ class Sandbox:
         """Runs a program with no shell interpretation. A non-zero exit does not raise."""
         if isinstance(args, str) or not isinstance(cmd, str | os.PathLike):
             raise TypeError('Give a program and a list, such as run_command("ls", ["-l"]).')
-        return await self.commands.run(_argv([cmd, *args]), self._cwd(options), options)
+        argv = _argv([cmd, *args])
+        result = await self.commands.run(argv, self._cwd(options), options)
+        if self.setting_up:
+            self.set_up.append(SetUpCommand(argv, options, result.exit_code))
+        return result
 
     async def run_shell(self, script: str, **options: Unpack[CommandOptions]) -> CommandResult:
         """Runs a bash script."""
@@ -153,20 +179,33 @@ class Sandbox:
         await self.upload_files([SandboxFile(name, content)], folder)
 
     async def upload_directory(
-        self, local_dir: StrPath, target_dir: StrPath | None = None, ignore: Iterable[str] = ()
+        self,
+        local_dir: StrPath,
+        target_dir: StrPath | None = None,
+        ignore: Iterable[str] = (),
+        *,
+        later_history: bool = False,
     ) -> None:
-        """Copies a host tree, less the project's `.env`, its store and symlinks that lead out."""
-        await self.upload_members(await self.read_local(local_dir, ignore), target_dir)
+        """Copies a host tree, less the project's `.env`, its store and symlinks that lead out.
 
-    async def read_local(self, local_dir: StrPath, ignore: Iterable[str] = ()) -> list[Member]:
+        A clone loses whatever came after its checked-out commit, unless `later_history` is true.
+        """
+        members = await self.read_local(local_dir, ignore, later_history=later_history)
+        await self.upload_members(members, target_dir)
+
+    async def read_local(
+        self, local_dir: StrPath, ignore: Iterable[str] = (), *, later_history: bool = False
+    ) -> list[Member]:
         """What `upload_directory` would send."""
-        left_out = globs(*_names(ignore))
-        return await in_thread(read_folder, self.base / local_dir, left_out, self.private)
+        folder, left_out = self.base / local_dir, globs(*_names(ignore))
+        return await in_thread(read_folder, folder, left_out, self.private, later_history)
 
     async def upload_members(
         self, members: Sequence[Member], target_dir: StrPath | None = None
     ) -> None:
         await upload(self.machine, members, target := self.resolve(target_dir))
+        if self.setting_up:
+            self.set_up.append(SetUpUpload(members, target))
         self.on_upload(members, target)
 
     async def read_source_files(

@@ -5,12 +5,14 @@ import os
 import posixpath
 import stat
 import tarfile
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.runtime import inputs
+from evalyard.sandboxes import clones
 from evalyard.sandboxes.globs import Globs
 from evalyard.sandboxes.protocol import Machine
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError, run_tool
@@ -45,33 +47,48 @@ def member_of(path: str | os.PathLike[str], content: str | bytes) -> Member:
     return Member(inside, content.encode() if isinstance(content, str) else bytes(content))
 
 
-def read_folder(folder: Path, ignore: Globs, private: Sequence[Path]) -> list[Member]:
-    """The tree, less what is ignored, what is private, and symlinks that lead out of it."""
+def read_folder(
+    folder: Path, ignore: Globs, private: Sequence[Path], later_history: bool = False
+) -> list[Member]:
+    """The tree, less what is ignored, what is private, and symlinks that lead out of it.
+
+    Unless `later_history`, each clone in it has only its checked-out commit and what came before.
+    """
     if not folder.is_dir():
         raise FileNotFoundError(f"There is no folder {folder} to upload.")
     inputs.register(folder)
     folder = folder.resolve()
-    entries = list(_walk(folder, "", ignore, {str(path.resolve()) for path in private}))
-    if sum(entry.stat(follow_symlinks=False).st_size for _, entry in entries) > TRANSFER_LIMIT:
-        raise AuthoringError(f"{folder} holds over 1 GiB. Put large files in the sandbox's image.")
-    members = (_read(name, entry, folder) for name, entry in entries)
-    return [member for member in members if member]
+    left_out = {str(path.resolve()) for path in private}
+    with tempfile.TemporaryDirectory() as scratch:
+        entries = list(_walk(folder, "", ignore, left_out, None if later_history else scratch))
+        if sum(entry.stat(follow_symlinks=False).st_size for _, entry in entries) > TRANSFER_LIMIT:
+            raise AuthoringError(
+                f"{folder} holds over 1 GiB. Put large files in the sandbox's image."
+            )
+        members = (_read(name, entry, folder) for name, entry in entries)
+        return [member for member in members if member]
 
 
 def _walk(
-    folder: str | Path, prefix: str, ignore: Globs, private: set[str]
+    folder: str | Path, prefix: str, ignore: Globs, private: set[str], scratch: str | None
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """`scratch` is where a `.git` is rebuilt. Without it, a `.git` is taken as it is."""
     for entry in list(os.scandir(folder)):
         name = prefix + entry.name
         if entry.path in private:
             continue
-        if not entry.is_dir(follow_symlinks=False):
+        wanted_git = entry.name == ".git" and not ignore.covers(name)
+        if wanted_git and scratch and clones.is_repository(Path(entry)):
+            rebuilt = Path(tempfile.mkdtemp(dir=scratch))
+            clones.copy_as_checked_out(Path(entry), rebuilt / ".git")
+            yield from _walk(rebuilt, prefix, ignore, private, None)
+        elif not entry.is_dir(follow_symlinks=False):
             if not ignore.match(name):
                 yield name, entry
         elif not ignore.covers(name):
             if not ignore.match(f"{name}/"):
                 yield name, entry
-            yield from _walk(entry.path, f"{name}/", ignore, private)
+            yield from _walk(entry.path, f"{name}/", ignore, private, scratch)
 
 
 def _read(name: str, entry: os.DirEntry[str], top: Path) -> Member | None:

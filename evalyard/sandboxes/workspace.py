@@ -6,7 +6,7 @@ from evalyard.runtime.root import project_root
 from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.globs import globs
 from evalyard.sandboxes.sandbox import Sandbox
-from evalyard.sandboxes.uploads import read_folder, upload
+from evalyard.sandboxes.uploads import read_folder
 
 
 async def copy_workspace(sandbox: Sandbox, folder: str | Path) -> None:
@@ -14,4 +14,4 @@ async def copy_workspace(sandbox: Sandbox, folder: str | Path) -> None:
     left_out = globs(".env", ".env.*", ".git", ".evalyard/")
     private = [*sandbox.private, project_root() / "evals"]
     members = await in_thread(read_folder, project_root() / folder, left_out, private)
-    await upload(sandbox.machine, members, sandbox.workdir)
+    await sandbox.upload_members(members)

@@ -90,6 +90,7 @@ class Supply:
             self._discard(opening)
             raise
         sandbox.base = base or sandbox.base
+        sandbox.another = self.take
         return sandbox
 
     async def _finish(self) -> None:
