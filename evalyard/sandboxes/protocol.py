@@ -150,6 +150,22 @@ class Logging(Protocol):
     async def log(self, data: bytes) -> None: ...
 
 
+@runtime_checkable
+class Switching(Protocol):
+    """A machine whose commands can be given to another of its users."""
+
+    async def become(self, user: str | None) -> None:
+        """Later commands run as this user or, given `None`, as the one that the image declares."""
+
+
+@runtime_checkable
+class Composed(Protocol):
+    """A machine with side services."""
+
+    def service(self, name: str) -> AbstractAsyncContextManager[Machine]:
+        """The service's own container. Raises `SandboxError` if it is not running."""
+
+
 @dataclass(frozen=True)
 class Process:
     """A running program. `wait` gives its exit code, and `close` lets go of its streams."""

@@ -86,7 +86,9 @@ def test_two_runs_download_the_program_once_into_an_image_without_the_key(
 
         experiment = define_experiment(
             agent=claude_code_agent(base_url="http://127.0.0.1:8099", api_key_env="DUMMY_KEY"),
-            sandbox=docker_sandbox({docker_image!r}, network=False, env={env!r}),
+            sandbox=docker_sandbox(
+                {docker_image!r}, network=False, build_network="host", env={env!r}
+            ),
         )
     """
     project.write(FILES | {"experiments/claude.py": experiment, "evals/model/answer": answer})

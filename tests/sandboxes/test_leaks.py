@@ -10,7 +10,9 @@ import time
 import psutil
 import pytest
 
+from evalyard.runtime.root import set_project_root
 from evalyard.sandboxes.lifecycle import cleanup
+from evalyard.sandboxes.protocol import Order
 from tests.support import wait_for
 
 AGENT = """
@@ -134,3 +136,27 @@ async def test_the_sweep_takes_only_this_hosts_dead_and_long_kept():
     os.utime(cleanup._marker(stale), (0, time.time() - 25 * 3600))
     await cleanup.sweep(Backend())
     assert set(machines) == {"live", "other host", "other project", "not ours", fresh}
+
+
+async def test_a_dead_runs_sandboxes_are_found_after_its_folder_is_renamed(
+    backend, root, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("EVALYARD_HOME", str(tmp_path / "home"))
+    dead = cleanup.owner() + "1"
+    with monkeypatch.context() as patch:
+        patch.setattr(cleanup, "owner", lambda: dead)
+        with cleanup.noting(backend.name):
+            async with backend.open(Order(labels=cleanup.new_labels("run"), lifetime=60)) as left:
+                await left.keep()
+                cleanup.mark_kept(left.id)
+    renamed = tmp_path / "renamed"
+    set_project_root(renamed)
+    assert await cleanup.survey(backend) == [], "another project's are spared"
+    root.rename(renamed)
+    assert await cleanup.clear_up() == 0
+    assert await cleanup.survey(backend) == [(left.id, "run", "kept")]
+    cleanup._marker(left.id).unlink()
+    assert await cleanup.clear_up() == 1
+    assert not list((tmp_path / "home" / "sandboxes-in-use").iterdir())
+    set_project_root(root)
+    assert await cleanup.survey(backend) == []

@@ -4,12 +4,14 @@ import asyncio
 import os
 import secrets
 import socket
+from unittest.mock import AsyncMock
 
 import pytest
 
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
 from evalyard.sandboxes import docker_sandbox, local_sandbox
+from evalyard.sandboxes.backends.docker import _host_address
 from evalyard.sandboxes.lifecycle import cleanup
 from evalyard.sandboxes.lifecycle.supply import Supply
 
@@ -107,12 +109,17 @@ def test_options_are_read_as_people_write_them_or_refused():
 
 @pytest.mark.parametrize("gateway", [{}, {"Gateway": "172.17.0.9"}])
 async def test_the_host_is_found_on_a_bridge_that_names_no_gateway(gateway, monkeypatch):
+    engine = {}
+
     async def inspected(request):
         return {"IPAM": {"Config": [{"Subnet": "172.17.0.0/16", **gateway}]}}
 
     monkeypatch.setattr("evalyard.sandboxes.backends.docker.look_up", inspected)
+    monkeypatch.setattr("evalyard.sandboxes.backends.docker.call", AsyncMock(return_value=engine))
     monkeypatch.setattr("sys.platform", "linux")
-    assert await docker_sandbox()._network() == ("bridge", gateway.get("Gateway", "172.17.0.1"))
+    assert await _host_address("bridge") == gateway.get("Gateway", "172.17.0.1")
+    engine["SecurityOptions"] = ["name=rootless"]
+    assert await _host_address("bridge") is None
 
 
 async def test_a_missing_image_is_one_message(docker_image, closed_port):

@@ -25,13 +25,25 @@ def _client(address: str | None) -> Any:
     return docker.from_env(timeout=300).api
 
 
+@lru_cache
+def engine_info(api: Any) -> Mapping[str, Any]:
+    info: Mapping[str, Any] = api.info()
+    return info
+
+
 async def call(request: Callable[[Any], T]) -> T:
     """Gives `request` the low-level client, in a thread. A failure is a `SandboxError`."""
+    from docker.credentials.errors import StoreError
     from docker.errors import DockerException
 
     try:
         return await in_thread(lambda: request(_client(os.environ.get("DOCKER_HOST"))))
-    except (DockerException, OSError) as error:
+    except (DockerException, StoreError, OSError) as error:
+        if isinstance(helper := error.__cause__ or error, StoreError):
+            raise SandboxError(
+                f"Docker's credential helper failed: {helper}. Install it, or remove credsStore "
+                "and credHelpers from ~/.docker/config.json."
+            ) from error
         raise SandboxError(f"Docker: {getattr(error, 'explanation', None) or error}") from error
 
 

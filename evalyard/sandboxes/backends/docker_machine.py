@@ -6,6 +6,8 @@ A Docker exec costs tens of milliseconds, so commands go through shells that are
 import asyncio
 import secrets
 import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from evalyard.model.errors import SandboxError
@@ -16,6 +18,7 @@ from evalyard.sandboxes.protocol import Command, Layout, Process, Sink
 from evalyard.sandboxes.tools import ToolError, run_tool
 
 ROOT = "0:0"
+SERVICE_LABEL = "com.docker.compose.service"
 _KILLED = 137
 
 # It runs one line at a time, and only after the password: its user can write to its input.
@@ -46,14 +49,23 @@ grep -q "^[^:]*:[^:]*:$uid:" /etc/passwd || echo "sandbox:x:$uid:$gid::$home:/bi
 """
 
 
+def as_docker_user(user: str) -> str:
+    return ROOT if user in ("root", "0") else user
+
+
 class DockerMachine:
-    def __init__(self, id: str, user: str, layout: Layout, root_owns_log: bool) -> None:
+    """`image_user` is the one that the image declares, and `first_user` runs its first process."""
+
+    def __init__(
+        self, id: str, layout: Layout, *, user: str, image_user: str, first_user: str
+    ) -> None:
         self.id = id
         self.layout = layout
         self.kept = False
         self._user = user
-        self._root_owns_log = root_owns_log
-        self._env: dict[str, str] = {}
+        self._image_user = image_user
+        self._first_user = first_user
+        self._homes: dict[str, str] = {}
         self._idle: dict[str, list[_Shell]] = {user: [], ROOT: []}
 
     async def set_up(self, claim_workdir: bool) -> None:
@@ -65,6 +77,31 @@ class DockerMachine:
         for shell in opened:
             if isinstance(shell, BaseException):
                 raise shell
+        uid, gid, home = await self._identify()
+        claim = "yes" if claim_workdir and uid != "0" and self.layout.workdir != "/" else ""
+        await run_tool(self, _SET_UP, uid, gid, home, self.layout.workdir, claim, root=True)
+        self.layout = replace(self.layout, home=home)
+
+    async def become(self, user: str | None) -> None:
+        self._user = as_docker_user(user) if user else self._image_user
+        if self._user not in self._homes:
+            await self._identify()
+
+    @asynccontextmanager
+    async def service(self, name: str) -> AsyncIterator["DockerMachine"]:
+        labels = [f"com.docker.compose.project={self.id}", f"{SERVICE_LABEL}={name}"]
+        found = await docker_engine.call(lambda api: api.containers(filters={"label": labels}))
+        if not found:
+            raise SandboxError(f"No Compose service named {name} is running.")
+        layout = Layout(workdir="/", home="/", own_processes=True)
+        machine = DockerMachine(found[0]["Id"], layout, user="", image_user="", first_user="")
+        try:
+            yield machine
+        finally:
+            machine.close()
+
+    async def _identify(self) -> tuple[str, str, str]:
+        """The user's id, group and home."""
         try:
             identity = await run_tool(self, 'id -u; id -g; [ "$HOME" != / ] && echo "$HOME"; :')
         except ToolError as error:
@@ -73,10 +110,8 @@ class DockerMachine:
                 "that user, or name another with docker_sandbox(user=...)."
             ) from None
         uid, gid, home, *_ = [*identity.decode().splitlines(), self.layout.home]
-        claim = "yes" if claim_workdir and uid != "0" and self.layout.workdir != "/" else ""
-        await run_tool(self, _SET_UP, uid, gid, home, self.layout.workdir, claim, root=True)
-        self.layout = replace(self.layout, home=home)
-        self._env = {"HOME": home}
+        self._homes[self._user] = home
+        return uid, gid, home
 
     def close(self) -> None:
         for shells in self._idle.values():
@@ -84,7 +119,10 @@ class DockerMachine:
                 shells.pop().process.close()
 
     async def exec(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        shell = await self._shell(ROOT if command.root else self._user)
+        return await self._exec_as(ROOT if command.root else self._user, command, stdout, stderr)
+
+    async def _exec_as(self, user: str, command: Command, stdout: Sink, stderr: Sink) -> int:
+        shell = await self._shell(user)
         exit_code = None
         try:
             exit_code = await shell.run(self._with_home(command), stdout, stderr)
@@ -106,17 +144,20 @@ class DockerMachine:
         return process
 
     async def log(self, data: bytes) -> None:
-        await run_tool(self, "exec cat >/proc/1/fd/1", stdin=data, root=self._root_owns_log)
+        argv = ["/bin/sh", "-c", "PATH=/usr/bin:/bin; exec cat >/proc/1/fd/1"]
+        await self._exec_as(self._first_user, Command(argv=argv, stdin=data, exact=True), len, len)
 
     async def keep(self) -> str:
         self.kept = True
         return f"docker exec -it -u {shlex.quote(self._user)} {self.id} bash"
 
     def _with_home(self, command: Command) -> Command:
-        return command if command.root else replace(command, env={**self._env, **command.env})
+        if command.root or self._user not in self._homes:
+            return command
+        return replace(command, env={"HOME": self._homes[self._user], **command.env})
 
     async def _shell(self, user: str) -> "_Shell":
-        while self._idle[user]:
+        while self._idle.setdefault(user, []):
             shell = self._idle[user].pop()
             if not shell.process.stdout.at_eof():
                 return shell

@@ -1,6 +1,7 @@
 """Labels that say whose a sandbox is, and the cleanup of those whose run has died."""
 
 import asyncio
+import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping
@@ -38,12 +39,15 @@ def new_labels(run_id: str) -> dict[str, str]:
 
 def mark_kept(id: str) -> None:
     _marker(id).parent.mkdir(parents=True, exist_ok=True)
-    _marker(id).touch()
+    _marker(id).write_text(owner())
 
 
 async def survey(backend: Listing) -> list[Leftover]:
-    """This project's sandboxes."""
-    found = await backend.find({"evalyard.project": _project()})
+    """This project's sandboxes, and those of dead runs whose project has been moved or deleted."""
+    found = dict(await backend.find({"evalyard.project": _project()}))
+    for note in _dead_runs(getattr(backend, "name", "")):
+        if note.project != _project():
+            found |= await backend.find({"evalyard.project": note.project})
     return [
         Leftover(id, labels.get("evalyard.run", ""), _state(id, labels))
         for id, labels in sorted(found.items())
@@ -51,39 +55,64 @@ async def survey(backend: Listing) -> list[Leftover]:
 
 
 async def sweep(backend: Listing, states: tuple[State, ...] = ("dead",)) -> list[Leftover]:
-    """Destroys this project's sandboxes that are in these states, and gives them."""
-    doomed = [one for one in await survey(backend) if one.state in states]
+    """Destroys the sandboxes that `survey` finds in these states, and gives them."""
+    notes = _dead_runs(getattr(backend, "name", ""))
+    found = await survey(backend)
+    doomed = [one for one in found if one.state in states]
     await asyncio.gather(*(backend.destroy(one.id) for one in doomed))
     for one in doomed:
         _marker(one.id).unlink(missing_ok=True)
+    if not any(one.state == "kept" for one in found if one not in doomed):
+        for note in notes:
+            note.file.unlink(missing_ok=True)
     return doomed
 
 
 @contextmanager
 def noting(backend: str) -> Iterator[None]:
-    """Notes that this run uses the backend, so that a later run can clear up after its death."""
-    if backend not in _ON_THIS_HOST:
-        yield
-        return
+    """Notes that this run uses the backend, for as long as it may have sandboxes there."""
     _notes().mkdir(parents=True, exist_ok=True)
-    note = _notes() / f"{_project()}.{backend}.{owner()}.{secrets.token_hex(4)}"
-    note.touch()
+    note = _notes() / f"{_project()}.{digest(backend)}.{owner()}.{secrets.token_hex(4)}"
+    note.write_bytes(os.fsencode(project_root()))
     try:
         yield
     finally:
-        note.unlink(missing_ok=True)
+        if not _has_kept_any():
+            note.unlink(missing_ok=True)
 
 
 async def clear_up() -> int:
-    """Destroys what this project's dead runs left on this host, and says how many there were."""
+    """Destroys what dead runs left on this host, and says how many sandboxes there were."""
     destroyed = 0
-    for note in list(_notes().glob(f"{_project()}.*")):
-        _, backend, its_owner, _ = note.name.split(".")
-        if liveness(its_owner) == "dead":
-            with suppress(SandboxError):  # The engine is down, so the note stays for next time.
-                destroyed += len(await sweep(getattr(sandboxes, f"{backend}_sandbox")()))
-                note.unlink(missing_ok=True)
+    for name in filter(_dead_runs, _ON_THIS_HOST):
+        with suppress(SandboxError):  # The engine is down, so the notes stay for next time.
+            destroyed += len(await sweep(getattr(sandboxes, f"{name}_sandbox")()))
     return destroyed
+
+
+class _Note(NamedTuple):
+    file: Path
+    project: str
+
+
+def _dead_runs(backend: str) -> list[_Note]:
+    """This project's, and those whose folder is gone, so that no run of its own will come."""
+    notes = []
+    for file in _notes().glob(f"*.{digest(backend)}.*.*"):
+        project, _, its_owner, _ = file.name.split(".")
+        with suppress(FileNotFoundError):  # Another run has just cleared it up.
+            ours = project == _project() or not os.path.isdir(file.read_bytes())
+            if ours and liveness(its_owner) == "dead":
+                notes.append(_Note(file, project))
+    return notes
+
+
+def _has_kept_any() -> bool:
+    for marker in (evalyard_home() / "kept").glob("*"):
+        with suppress(FileNotFoundError):
+            if marker.read_text() == owner():
+                return True
+    return False
 
 
 def _notes() -> Path:
