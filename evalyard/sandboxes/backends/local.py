@@ -26,6 +26,10 @@ from evalyard.sandboxes.protocol import Layout, Machine, Notice, Order
 
 _FOLDER_PREFIX = "evalyard-sandbox-"
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_APPARMOR = (
+    "On Ubuntu 24.04 and newer, as on GitHub's runners, AppArmor blocks bubblewrap until you run "
+    "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
+)
 _CHOICES = (
     "Install bubblewrap and allow it user namespaces (Linux), use docker_sandbox(), or, for code "
     "that you trust, local_sandbox(isolated=False)."
@@ -72,7 +76,9 @@ class LocalBackend(Options):
             async with self.open(Order(labels=new_labels("check"), lifetime=60)):
                 pass
         except (SandboxError, OSError) as error:
-            raise UsageError(f"local_sandbox cannot isolate here: {error}. {_CHOICES}") from None
+            blocked = "RTM_NEWADDR" in str(error) or "uid map" in str(error)
+            mend = f"{_APPARMOR} {_CHOICES}" if blocked else _CHOICES
+            raise UsageError(f"local_sandbox cannot isolate here: {error}. {mend}") from None
 
     @asynccontextmanager
     async def open(self, order: Order) -> AsyncIterator[LocalMachine]:
