@@ -110,8 +110,11 @@ def read_workbook(file: Path, sheet: str | None, columns: Sequence[str] | None) 
         raise BadData(f"not a valid .xlsx workbook: {error}") from None
     if not filled or not filled[0].start:
         return Table([])
-    rows = enumerate(filled[0].to_python(preserve_errors=True), filled[0].start[0] + 1)
-    records = (Record(line, [*map(_as_text, cells)]) for line, cells in rows)
+    grid = filled[0].to_python(preserve_errors=True)
+    records = (
+        Record(line, [*map(_as_text, cells)])
+        for line, cells in enumerate(grid, filled[0].start[0] + 1)
+    )
     return _table([record for record in records if any(map(str.strip, record.cells))], columns)
 
 

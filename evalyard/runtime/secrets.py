@@ -33,12 +33,12 @@ _LOGIN = re.compile(r"[\w+.:-]+://(([^:/@]*)(?::(?!\d{1,5}[/?])(.*))?)@[^@]*")
 _IN_URL = r"[^\s/?#\"<>\\{}]"
 _RANDOM = r"(?=[\w%.~+/=-]{0,64}\d)([\w%.~+/=-]{16,})"
 _IN_PLAIN_VIEW = (
-    # A password, but neither a port, a template's variable nor asterisks.
+    # A password, but neither a port, a template's variable, asterisks nor the word itself.
     (
         "@",
         re.compile(
             rf":\\*/\\*/(?:(?!:){_IN_URL}){{0,256}}:"
-            rf"(?!\d{{1,5}}[',;)\]|]|\$[A-Z_]+@|\*+@|%s@)({_IN_URL}{{1,4096}})@"
+            rf"(?!\d{{1,5}}[',;)\]|]|\$[A-Z_]+@|\*+@|%s@|(?:your_?)?password@)({_IN_URL}{{1,4096}})@"
         ),
     ),
     # A token in the user's place, as git has it.

@@ -142,6 +142,7 @@ def test_innocent_text_is_left_alone(tmp_path):
     text = "\n".join(innocent.values()) + (
         '\n{"url":"http://localhost:8000","mail":"a@b.c"} [\'http://a:80\',\'a@b.c\']'
         " postgres://app:${PASSWORD}@db https://u:$TOKEN@h https://u:<password>@h ssh://git@host:22"
+        " postgres://user:password@localhost"
         " Authorization: Bearer YOUR_API_KEY_GOES_HERE https://h/?key=name sk-Zq81 \ud800"
     )
     assert mask(text) is text
