@@ -63,6 +63,12 @@ def project(tmp_path):
     return Project(tmp_path / "project")
 
 
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """The gateway of this process retries a failed call with next to no wait."""
+    monkeypatch.setattr("evalyard.gateway.live.RETRY_WAITS", (0.001,) * 6)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public data sets with known answers."""

@@ -35,6 +35,8 @@ class Agent(InputModel):
     teardown: Hook | None = None
     tracing: InstanceOf[Tracing] | None = None
     span_mapper: SpanMapper | None = None
+    gateway: bool = False
+    """The model calls that it makes in this process pass through the gateway."""
 
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """What an agent factory was given, for the fingerprint. Never a credential."""
@@ -60,6 +62,7 @@ class _Define(Protocol):
         teardown: Hook | None = ...,
         tracing: Tracing | None = ...,
         span_mapper: SpanMapper | None = ...,
+        gateway: bool = ...,
     ) -> Agent: ...
     @overload
     def __call__(
@@ -71,6 +74,7 @@ class _Define(Protocol):
         teardown: Hook | None = ...,
         tracing: Tracing | None = ...,
         span_mapper: SpanMapper | None = ...,
+        gateway: bool = ...,
     ) -> Callable[[Send], Agent]: ...
 
 

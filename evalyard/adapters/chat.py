@@ -3,26 +3,32 @@
 import base64
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, PositiveInt, StrictBool, StrictStr
 
 from evalyard.adapters.agent import Agent
-from evalyard.adapters.completions import Endpoint, Json
+from evalyard.adapters.chat_apis import (
+    Step,
+    ask_chat,
+    ask_responses,
+    needs_responses,
+    starts_on_responses,
+)
 from evalyard.adapters.context import AgentContext
-from evalyard.adapters.converters.chat import from_chat_completion
 from evalyard.adapters.converters.turns import whole_turn
 from evalyard.adapters.function_tools import FunctionTools
+from evalyard.gateway.messages import Endpoint, Json
 from evalyard.model.base import InputModel
 from evalyard.model.checking import build
-from evalyard.model.errors import AuthoringError
+from evalyard.model.errors import AgentError, AuthoringError
 from evalyard.model.events import ActionCalled, ActionResult, Event
 from evalyard.model.turn import InputFile, Turn, TurnInput
 from evalyard.model.usage import Usage
 from evalyard.scoring.arguments import key_variable
 from evalyard.scoring.tokens import combined
 
-_STREAM = {"stream": True, "stream_options": {"include_usage": True}}
+Api = Literal["chat", "responses"]
 
 
 class _Options(InputModel):
@@ -34,6 +40,7 @@ class _Options(InputModel):
     params: dict[str, JsonValue]
     max_steps: PositiveInt
     stream: StrictBool
+    api: Api | None
     name: StrictStr
     revision: StrictStr | None
 
@@ -48,13 +55,25 @@ def chat_agent(
     params: Mapping[str, Any] | None = None,
     max_steps: int = 25,
     stream: bool = True,
+    api: Api | None = None,
     name: str = "chat",
     revision: str | None = None,
 ) -> Agent:
     """A remote agent that keeps history, attaches files and runs Python functions as tools.
 
-    A key is sent only when `api_key_env` names its variable. The experiment's model wins over
-    `model`, and `params` joins every request's body. A turn fails after `max_steps` requests.
+    Args:
+        base_url: An OpenAI-compatible endpoint.
+        api_key_env: The variable that holds the key. Without it, no key is sent.
+        model: The model to ask when the experiment names none.
+        system: The system prompt.
+        tools: Functions that the model may call.
+        params: More fields for every request's body.
+        max_steps: The number of requests after which a turn fails.
+        stream: Whether to ask for streamed replies.
+        api: "chat" or "responses". By default it is chat completions, unless the model needs
+            the Responses API.
+        name: The agent's name in results.
+        revision: The version of the system under test. Passes are reused only when it is stated.
     """
     options = build(_Options, "chat_agent", locals() | {"params": params or {}})
     chat = _Chat(options)
@@ -64,7 +83,7 @@ def chat_agent(
         send=chat.send,
         name=name,
         revision=revision,
-        options=options.model_dump(exclude={"tools"}) | shown,
+        options=options.model_dump(exclude={"tools"} if api else {"tools", "api"}) | shown,
         preflight=chat.preflight,
     )
 
@@ -76,7 +95,7 @@ class _Chat:
         self.tools = FunctionTools(options.tools)
 
     def preflight(self, backend: object) -> None:
-        self.endpoint.headers()
+        self.endpoint.key_header()
 
     async def send(self, input: TurnInput, ctx: AgentContext) -> Turn:
         history = ctx.session.history()
@@ -93,17 +112,16 @@ class _Chat:
         events: list[Event] = []
         usages: list[Usage | None] = []
         for _ in range(self.options.max_steps):
-            completion = await self.endpoint.complete(ctx.http, self._body(messages, ctx))
-            message = completion["choices"][0]["message"]
-            step = from_chat_completion(completion)
+            answer = await self._ask(messages, ctx)
+            step = answer.turn
             events += step.events
             usages.append(step.usage)
             calls = [event for event in step.events if isinstance(event, ActionCalled)]
             if step.status == "failed" or not calls:
-                messages.append({"role": "assistant", "content": message.get("content") or ""})
+                messages.append(answer.without_calls)
                 whole = {"events": tuple(events), "usage": combined(usages)}
                 return step.model_copy(update=whole | {"events_complete": True})
-            messages.append({key: value for key, value in message.items() if value is not None})
+            messages.append(answer.with_calls)
             for call in calls:
                 ctx.keep(Turn(events=tuple(events), usage=combined(usages)))
                 events.append(result := await self.tools.run(call))
@@ -112,6 +130,20 @@ class _Chat:
         failure = f"The model was still calling tools after max_steps={self.options.max_steps}."
         return whole_turn(events, combined(usages), failure=failure)
 
+    async def _ask(self, messages: list[Json], ctx: AgentContext) -> Step:
+        body, endpoint = self._body(messages, ctx), self.endpoint
+        api = self.options.api or ctx.session.state.get(self)
+        if api == "responses" or (api is None and starts_on_responses(endpoint, body)):
+            return await ask_responses(ctx.gateway, endpoint, body)
+        try:
+            return await ask_chat(ctx.gateway, endpoint, body)
+        except AgentError as refusal:
+            if api == "chat" or not needs_responses(refusal, body):
+                raise
+        # Each session finds this out for itself, so that every attempt makes the same requests.
+        ctx.session.state[self] = "responses"
+        return await ask_responses(ctx.gateway, endpoint, body)
+
     def _body(self, messages: list[Json], ctx: AgentContext) -> Json:
         optional = {
             "model": ctx.model or self.options.model,
@@ -119,7 +151,7 @@ class _Chat:
             "tools": self.tools.schemas,
         }
         return {
-            **(_STREAM if self.options.stream else {}),
+            **({"stream": True} if self.options.stream else {}),
             **self.options.params,
             **{key: value for key, value in optional.items() if value},
             "messages": messages,

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from evalyard.gateway.attempt import AttemptGateway, standalone_gateway
 from evalyard.model.turn import Turn
 
 if TYPE_CHECKING:
     import httpx
 
     from evalyard.adapters.tracing.telemetry import Telemetry
+    from evalyard.gateway.attempt import AttemptGateway
     from evalyard.sandboxes.sandbox import Sandbox
 
 
@@ -74,6 +74,12 @@ class AgentSession:
         return held
 
 
+def _standalone_gateway() -> "AttemptGateway":
+    from evalyard.gateway.attempt import standalone_gateway
+
+    return standalone_gateway()
+
+
 @dataclass(kw_only=True, eq=False)
 class AgentContext:
     """One session's view of its attempt. `None` for a setting means the agent's own default."""
@@ -88,7 +94,7 @@ class AgentContext:
     sandbox: "Sandbox" = None  # type: ignore[assignment]
     """`None` for a remote agent. It is typed for sandbox agents, which always have one."""
     telemetry: "Telemetry | None" = None
-    gateway: AttemptGateway = field(default_factory=standalone_gateway)
+    gateway: "AttemptGateway" = field(default_factory=_standalone_gateway)
     """What this try's model calls pass through. It is for Evalyard's own agents."""
     session: AgentSession = field(default_factory=AgentSession)
     _http: "httpx.AsyncClient | None" = field(default=None, init=False, repr=False)

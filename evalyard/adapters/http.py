@@ -1,14 +1,13 @@
 """`ctx.http`: a client for each session, over connections that all attempts share."""
 
 import asyncio
-import ssl
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from functools import cache
-from urllib.request import getproxies, proxy_bypass
 from weakref import WeakKeyDictionary
 
 import httpx
+
+from evalyard.gateway.client import proxy_for, tls_context
 
 # Waiting for a reply has no limit but the attempt's own.
 _TIMEOUT = httpx.Timeout(None, connect=10)
@@ -65,19 +64,5 @@ class _Returning(httpx.AsyncByteStream):
 
 
 def _new_pool(url: httpx.URL) -> httpx.AsyncHTTPTransport:
-    proxy = _proxy(url.scheme, url.host)
-    return httpx.AsyncHTTPTransport(verify=_tls(url.scheme == "https"), proxy=proxy)
-
-
-@cache
-def _proxy(scheme: str, host: str) -> str | None:
-    if host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host):
-        return None
-    proxies = getproxies()
-    return proxies.get(scheme) or proxies.get("all")
-
-
-@cache
-def _tls(needed: bool) -> ssl.SSLContext:
-    """Loading the certificates is slow, so plain HTTP gets a context that trusts nobody."""
-    return httpx.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    proxy = proxy_for(url.scheme, url.host)
+    return httpx.AsyncHTTPTransport(verify=tls_context(url.scheme == "https"), proxy=proxy)

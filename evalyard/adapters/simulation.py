@@ -1,14 +1,13 @@
 """`simulated_user`: a model that plays the person talking to the agent."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator, StrictStr, StringConstraints
 
-from evalyard.adapters.completions import Endpoint, Json
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.chat import from_chat_completion
+from evalyard.gateway.messages import Endpoint, Json
 from evalyard.model.base import InputModel
 from evalyard.model.checking import build
 from evalyard.model.errors import AgentError, AuthoringError
@@ -19,7 +18,6 @@ from evalyard.scoring.arguments import key_variable
 from evalyard.scoring.judge_client import judge_url
 
 STOP = "###STOP###"
-_RETRY_WAITS = (1, 2, 4, 8)
 _OPENING = "Hi! How can I help you today?"
 _INSTRUCTIONS = """\
 You are a user talking to an agent. Your goal:
@@ -47,11 +45,11 @@ class SimulatedUser(InputModel):
         if model is None:
             raise AuthoringError("simulated_user needs model=, or a judge model in the config.")
         body = {"model": model, "messages": self._messages(conversation)}
-        turn = from_chat_completion(await self._complete(body, ctx, judge))
+        reply, usage = await self._complete(body, ctx, judge)
+        turn = from_chat_completion(reply | {"usage": None})
         text = "".join(event.text for event in turn.events if isinstance(event, Message)).strip()
         if not text or turn.status == "failed":
             raise AgentError(f"The simulated user's model, {model}, gave no whole message.")
-        usage = turn.usage and turn.usage.model_copy(update={"model": turn.usage.model or model})
         return None if STOP in text else text, usage
 
     def _messages(self, conversation: Sequence[Message]) -> list[Json]:
@@ -71,20 +69,20 @@ class SimulatedUser(InputModel):
             messages.append({"role": "user", "content": "(The agent said nothing.)"})
         return messages
 
-    async def _complete(self, body: Json, ctx: AgentContext, judge: JudgeSettings) -> Json:
-        """Retries here, since the attempt's own retries are for the agent's trouble."""
+    async def _complete(
+        self, body: Json, ctx: AgentContext, judge: JudgeSettings
+    ) -> tuple[Json, Usage | None]:
+        """Its error is never retryable: the attempt's own retries are for the agent's trouble."""
         endpoint = self._endpoint(judge)
-        http = ctx.for_new_session().http  # The agent's headers and cookies stay with the agent.
-        http.timeout = judge.timeout
-        waits = iter(_RETRY_WAITS)
-        while True:
-            try:
-                return await endpoint.complete(http, body)
-            except AgentError as error:
-                wait = next(waits, None)
-                if wait is None or not error.retryable:
-                    raise AgentError(f"The simulated user failed. {error}") from None
-                await asyncio.sleep(wait if error.retry_after is None else error.retry_after)
+        try:
+            with ctx.gateway.scope() as scope:
+                async with scope.clock.timeout(judge.timeout):
+                    call = await ctx.gateway.complete(endpoint, "/chat/completions", body, "user")
+        except AgentError as error:
+            raise AgentError(f"The simulated user failed. {error}") from None
+        except TimeoutError:
+            raise AgentError(f"The simulated user timed out after {judge.timeout:g} s.") from None
+        return call.reply or {}, call.usage
 
     def _endpoint(self, judge: JudgeSettings) -> Endpoint:
         """The judge's key goes only to the judge's endpoint."""

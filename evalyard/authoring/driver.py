@@ -2,11 +2,10 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Protocol, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, get_args
 
 from pydantic import ValidationError
 
@@ -25,6 +24,13 @@ from evalyard.scoring.cost import Prices
 from evalyard.scoring.transcript import Scope, Transcript
 from evalyard.scoring.turns import cut_short, timed_out_after
 
+if TYPE_CHECKING:
+    from evalyard.gateway.attempt import CallScope
+
+_NO_CALLS = (
+    "The gateway saw no model call in a turn of the agent {!r}, so it knows neither that turn's "
+    "usage nor its tool calls. gateway=True covers clients in this process that use httpx."
+)
 _PARTS_OF_A_TURN = {model.__name__ for model in (Turn, Usage, *get_args(get_args(Event)[0]))}
 
 
@@ -82,48 +88,69 @@ class Driver:
 
     async def send(self, sender: Sender, input: TurnInput, timeout: float | None) -> Scope:
         """The caller holds the session's lock."""
-        ctx = sender.ctx
         async with self.around_send():
-            index, started_at, start = next(self._turn_numbers), datetime.now(UTC), time.monotonic()
-            if ctx.telemetry is not None:
-                ctx.telemetry.begin_turn(index)
+            index = next(self._turn_numbers)
+            with sender.ctx.gateway.scope(index, keep_calls=self.agent.gateway) as calls:
+                return await self._take_turn(index, calls, sender, input, timeout)
 
-            def record(turn: Turn) -> Scope:
-                return self.transcript.add(
-                    TurnRecord(
-                        index=index,
-                        session=sender.session,
-                        session_id=ctx.session.id and str(ctx.session.id),
-                        conversation=sender.conversation,
-                        input=input,
-                        turn=turn,
-                        loc=sender.loc,
-                        started_at=started_at,
-                        duration_s=time.monotonic() - start,
-                        cost_usd=self.prices.cost(turn.usage, ctx.model),
-                    )
+    async def _take_turn(
+        self,
+        index: int,
+        calls: "CallScope",
+        sender: Sender,
+        input: TurnInput,
+        timeout: float | None,
+    ) -> Scope:
+        """Its duration and its timeout leave out the time that its calls wait for a rate limit."""
+        ctx, started_at, start = sender.ctx, datetime.now(UTC), calls.clock.now()
+        if ctx.telemetry is not None:
+            ctx.telemetry.begin_turn(index)
+
+        def record(turn: Turn) -> Scope:
+            return self.transcript.add(
+                TurnRecord(
+                    index=index,
+                    session=sender.session,
+                    session_id=ctx.session.id and str(ctx.session.id),
+                    conversation=sender.conversation,
+                    input=input,
+                    turn=turn,
+                    loc=sender.loc,
+                    started_at=started_at,
+                    duration_s=calls.clock.now() - start,
+                    cost_usd=self.prices.cost(turn.usage, ctx.model),
                 )
+            )
 
-            limit = asyncio.timeout(timeout)
-            try:
-                async with limit:
-                    turn = await self._reply(input, ctx)
-            except BaseException as error:
-                timed_out = limit.expired() and isinstance(error, Exception)
-                reason = timed_out_after(timeout or 0) if timed_out else _why(error, ctx)
-                scope = record(tidy(cut_short(ctx.take_kept(), reason), input.text))
-                if timed_out:
-                    return scope
-                if isinstance(error, AdapterFailure):
-                    self.recorder.abort(error)
-                raise
-            ctx.take_kept()
-            return record(turn)
-
-    async def _reply(self, input: TurnInput, ctx: AgentContext) -> Turn:
         try:
+            async with calls.clock.timeout(timeout) as limit:
+                turn = await self._reply(input, ctx, calls)
+        except BaseException as error:
+            timed_out = limit.expired() and isinstance(error, Exception)
+            reason = timed_out_after(timeout or 0) if timed_out else _why(error, ctx)
+            scope = record(tidy(cut_short(ctx.take_kept(), reason), input.text))
+            if timed_out:
+                return scope
+            if isinstance(error, AdapterFailure):
+                self.recorder.abort(error)
+            raise
+        ctx.take_kept()
+        return record(turn)
+
+    async def _reply(self, input: TurnInput, ctx: AgentContext, calls: "CallScope") -> Turn:
+        async def send() -> Turn:
             with recording(None):
                 return read_reply(await call(self.agent.send, input, ctx), input.text)
+
+        try:
+            if not self.agent.gateway:
+                return await send()
+            from evalyard.adapters.observed import observe
+
+            turn = await observe(send, calls, ctx, input.text)
+            if not calls.calls:
+                self.prices.notice(_NO_CALLS.format(self.agent.name))
+            return tidy(turn, input.text)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():

@@ -309,6 +309,8 @@ def standalone_gateway(prices: Prices | None = None) -> AttemptGateway:
 def _usage_of(call: Call) -> Usage | None:
     reply = call.reply or {}
     model = reply.get("model") or reply.get("modelVersion") or call.model
+    if call.format and call.format.name == "moderations":  # It is free, and reports no usage.
+        return Usage(input_tokens=0, output_tokens=0, requests=1, cost_usd=0.0)
     counts = reply.get("usage") or reply.get("usageMetadata")
     try:
         usage = chat_usage(counts, model)

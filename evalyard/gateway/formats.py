@@ -14,7 +14,7 @@ DONE: Json = {}
 _DATA_LINE = re.compile(rb"^data: ?([^\r\n]+)", re.MULTILINE)
 _ROUTE = re.compile(
     r"/(?:(?P<chat>chat/completions)|(?P<responses>responses(?:/compact)?)"
-    r"|(?P<anthropic>messages)|(?P<embeddings>embeddings)"
+    r"|(?P<anthropic>messages)|(?P<embeddings>embeddings)|(?P<moderations>moderations)"
     r"|models/(?P<model>[^:]+):(?:(?P<gemini>(?:streamG|g)enerateContent)|(?:streamR|r)awPredict))$"
 )
 _STATUS_OF_ERROR = {
@@ -319,5 +319,6 @@ FORMATS = {
         ),
         WireFormat("gemini", "contents", "candidates", _join_gemini, lambda e: False, _gemini_last),
         WireFormat("embeddings", "input", "data", _latest, lambda e: False, lambda e: True),
+        WireFormat("moderations", "input", "results", _latest, lambda e: False, lambda e: True),
     )
 }

@@ -26,6 +26,7 @@ RETRY_WAITS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 """Before each retry of a call that failed for another reason than a rate limit."""
 _RETRIES_IF_NEVER_ANSWERED = 3
 _MOST_REFUSALS = 100
+_WAIT_IN_BODY = re.compile(r'(?:"retryDelay": *"|try again in )([0-9]+(?:\.[0-9]+)?)(ms|s)\b')
 _TOO_LARGE_FOR_THE_LIMIT = re.compile("request too large", re.IGNORECASE)
 
 
@@ -130,16 +131,22 @@ def error_of(call: Call, response: Response) -> AgentError | None:
     """What the call's fault, if it has one, means for the attempt."""
     if call.fault is None:
         return None
-    status, problem = call.fault
+    status, problem, _ = call.fault
     endpoint = call.endpoint
     message = f"{endpoint.shown} {clip(problem, 600)}"
     if status in (401, 403) and endpoint.api_key_env is None and endpoint.auth != "caller":
         message += " No key was sent: name its variable with api_key_env=."
     if status == 429 and _TOO_LARGE_FOR_THE_LIMIT.search(problem):
         return AgentError(message)
-    return error_for_status(
-        message, status, retry_after_seconds(response.headers.get("retry-after"))
-    )
+    return error_for_status(message, status, _wait_asked_for(response, problem))
+
+
+def _wait_asked_for(response: Response, problem: str) -> float | None:
+    """Gemini, and OpenAI inside a stream, say it only in the body."""
+    wait = retry_after_seconds(response.headers.get("retry-after"))
+    if wait is None and (said := _WAIT_IN_BODY.search(problem)):
+        return float(said[1]) / (1000 if said[2] == "ms" else 1)
+    return wait
 
 
 async def _take_turn(call: Call, queue: CallQueue, retry_in: float | None) -> Ticket:

@@ -13,6 +13,7 @@ from evalyard.testing import HttpError, ModelReply, ToolUse
 from evalyard.testing.loopback import Loopback, Response
 from tests.adapters.shop import TRACK_TWO, assert_billed, gist
 
+pytestmark = pytest.mark.usefixtures("quick_retries")
 HELLO = TurnInput(text="Hi")
 
 
@@ -94,7 +95,7 @@ async def test_files_become_content_parts(serve, ctx):
 @pytest.mark.parametrize(
     ("step", "message", "retryable", "wait"),
     [
-        (HttpError(429, retry_after=7), "429", True, 7),
+        (HttpError(429, retry_after=7000), "429", True, 7000),
         (HttpError(503), "503", True, None),
         (HttpError(400, "Too long"), "Too long", False, None),
         (ModelReply("Half an ans", cut=True), r"before its \[DONE\]", True, None),
@@ -103,7 +104,7 @@ async def test_files_become_content_parts(serve, ctx):
 async def test_trouble_is_raised_and_what_came_before_is_kept(
     serve, ctx, step, message, retryable, wait
 ):
-    model = serve([ToolUse("refund", {"order": 1}, "c"), step])
+    model = serve([ToolUse("refund", {"order": 1}, "c"), *[step] * 7])
     with pytest.raises(AgentError, match=message) as raised:
         await chat_agent(model.url, tools=[refund]).send(HELLO, ctx)
     assert (raised.value.retryable, raised.value.retry_after) == (retryable, wait)
@@ -125,7 +126,7 @@ async def answered_with(ctx, body, kind="text/event-stream"):
     [
         ("<html>Sign in</html>", "text/html", "no whole chat completion.*Sign in"),
         ('{"choices": []}', "application/json", "no whole chat completion"),
-        ("data: [DONE]\n\n", "text/event-stream", "the stream is empty"),
+        ("data: [DONE]\n\n", "text/event-stream", "it has no choices"),
         ('data: {"error": {"message": "Busy"}}\n\ndata: [DONE]\n\n', "text/event-stream", "Busy"),
     ],
 )
