@@ -64,6 +64,7 @@ class Handle(Weighted):
             loc=self._place.loc,
             source=self._place.source,
             hidden_tests=grade.hidden_tests,
+            artifacts=grade.artifacts,
             rationale=grade.rationale,
             usage=grade.usage,
             cost_usd=grade.cost_usd,

@@ -83,6 +83,15 @@ class HiddenTest(StoredModel):
     message: str = ""
 
 
+class Artifact(StoredModel):
+    """A file kept from a sandbox, as `text` or else as `base64`. One too large has neither."""
+
+    path: str
+    size: int
+    text: str | None = None
+    base64: str | None = None
+
+
 class AssertionResult(StoredModel):
     """`source` is the text of the line at `loc`. A judge fills the last three fields."""
 
@@ -103,6 +112,7 @@ class AssertionResult(StoredModel):
     loc: Loc | None = None
     source: str = ""
     hidden_tests: tuple[HiddenTest, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
     rationale: str | None = None
     usage: Usage | None = None
     cost_usd: float | None = None

@@ -15,6 +15,7 @@ from evalyard.runtime.terminal import printable, spelt_out
 
 _MAX_VALUE = 4000
 _MAX_PASSES = 50
+_MAX_ARTIFACT = 20_000
 
 
 def render(result: AttemptResult) -> str:
@@ -25,6 +26,7 @@ def render(result: AttemptResult) -> str:
         "Hidden tests": _hidden_tests(result),
         "Transcript": (line for record in result.turns for line in _turn(record)),
         "Diff": _diff(result),
+        "Artifacts": _artifacts(result),
         "Log": result.log,
         "Diagnostics": result.diagnostics,
     }
@@ -72,6 +74,19 @@ def _hidden_tests(result: AttemptResult) -> Iterator[str]:
         yield _labelled(test.status, f"{name}\n{indent(test.message, '  ')}")
     if len(passed) > _MAX_PASSES:
         yield _labelled("passed", f"and {len(passed) - _MAX_PASSES} more, which --json lists")
+
+
+def _artifacts(result: AttemptResult) -> Iterator[str]:
+    for artifact in (artifact for one in result.assertions for artifact in one.artifacts):
+        heading = f"-- {artifact.path}: {artifact.size:,} bytes"
+        if artifact.text is None:
+            yield f"{heading}, {'binary' if artifact.base64 else 'too large to keep'}"
+        elif len(artifact.text) > _MAX_ARTIFACT:
+            half = _MAX_ARTIFACT // 2
+            gap = "[... --json has the whole file ...]"
+            yield "\n".join([heading, artifact.text[:half], gap, artifact.text[-half:].rstrip()])
+        else:
+            yield f"{heading}\n{artifact.text}".rstrip()
 
 
 def _turn(record: TurnRecord) -> Iterator[str]:

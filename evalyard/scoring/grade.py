@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from evalyard.model.errors import AuthoringError
-from evalyard.model.evidence import AssertionStatus, Better, HiddenTest, Severity
+from evalyard.model.evidence import Artifact, AssertionStatus, Better, HiddenTest, Severity
 from evalyard.model.usage import Usage
 from evalyard.scoring import arguments
 from evalyard.scoring.display import show
@@ -32,6 +32,7 @@ class Grade(NamedTuple):
     usage: Usage | None = None
     cost_usd: float | None = None
     hidden_tests: tuple[HiddenTest, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
 
     @staticmethod
     def of(passed: bool, why_not: str, evidence: str = "", *, presumed: bool = False) -> "Grade":

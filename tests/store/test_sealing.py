@@ -60,6 +60,7 @@ def test_a_credential_is_in_no_file(store, secret):
         assertions=[
             MISSED_CALL | {"detail": text, "evidence": text, "source": text},
             MISSED_CALL | {"hidden_tests": [{"name": text, "status": "failed", "message": text}]},
+            MISSED_CALL | {"artifacts": [{"path": text, "size": 1, "text": text}]},
         ],
         tool_calls=[{"call_id": text, "name": text, "input": value, "status": "pending"}],
         diff=[{"path": text, "change": "added", "patch": text}],

@@ -44,6 +44,7 @@ def test_plain_duckdb_reads_every_table_with_one_schema_and_the_version(project,
     save(store, [attempt(run_id="r1")])
     assert project.rows("spans") == project.rows("diffs") == []
     verified = [MISSED_CALL | {"hidden_tests": [{"name": "test_a", "status": "failed"}]}]
+    verified[0]["artifacts"] = [{"path": "a.txt", "size": 1, "text": "a"}]
     save(store, [full_attempt(run_id="r2", assertions=verified)], sources={"a.py": ""})
 
     for table in TABLES:

@@ -8,7 +8,7 @@ from typing import Any
 from evalyard.model.attempt import AttemptKey, AttemptResult
 from evalyard.model.evidence import Span
 from evalyard.model.run import RunRecord
-from evalyard.results.store.schema import EVENT_MODELS, PHASE_COLUMNS, TOKEN_COLUMNS
+from evalyard.results.store.schema import EVENT_MODELS, OF_ASSERTION, PHASE_COLUMNS, TOKEN_COLUMNS
 
 Row = dict[str, Any]
 Rows = dict[str, list[Row]]
@@ -33,15 +33,16 @@ def split(result: AttemptResult) -> Rows:
     row["files_changed"] = None if diff is None else len(diff)
     del row["spans"]
     assertions = _numbered(row.pop("assertions"))
-    hidden_tests = _numbered(
-        {"assertion": one["position"], **test}
-        for one in assertions
-        for test in one.pop("hidden_tests")
-    )
+    of_assertions = {
+        table: _numbered(
+            {"assertion": one["position"], **part} for one in assertions for part in one.pop(table)
+        )
+        for table in OF_ASSERTION
+    }
     return {
         "attempts": [row],
         "assertions": assertions,
-        "hidden_tests": hidden_tests,
+        **of_assertions,
         "events": _numbered(event for record in turns for event in _event_rows(record)),
         "turns": [_turn_row(record) for record in turns],
         "tool_calls": _numbered(row.pop("tool_calls")),
@@ -85,7 +86,7 @@ def assemble(key: AttemptKey, rows: Rows) -> AttemptResult:
         **row,
         **key._asdict(),
         "phases": {phase: row[name] for phase, name in PHASE_COLUMNS.items() if name in row},
-        "assertions": _with_hidden_tests(rows["assertions"], rows["hidden_tests"]),
+        "assertions": _assertions(rows),
         "turns": _turn_records(rows["turns"], rows["events"]),
         "tool_calls": rows["tool_calls"],
         "diff": None if row.get("files_changed") is None else rows["diffs"],
@@ -97,11 +98,15 @@ def assemble(key: AttemptKey, rows: Rows) -> AttemptResult:
     return AttemptResult.model_validate(fields, extra="ignore")
 
 
-def _with_hidden_tests(assertions: list[Row], tests: list[Row]) -> list[Row]:
-    by_assertion = defaultdict(list)
-    for test in tests:
-        by_assertion[test["assertion"]].append(test)
-    return [{**row, "hidden_tests": by_assertion[row["position"]]} for row in assertions]
+def _assertions(rows: Rows) -> list[Row]:
+    parts = defaultdict(list)
+    for table in OF_ASSERTION:
+        for part in rows[table]:
+            parts[table, part["assertion"]].append(part)
+    return [
+        {**row, **{table: parts[table, row["position"]] for table in OF_ASSERTION}}
+        for row in rows["assertions"]
+    ]
 
 
 def _turn_records(turns: list[Row], events: list[Row]) -> list[Row]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from evalyard.model.attempt import AttemptResult, Phase
 from evalyard.model.events import Event
 from evalyard.model.evidence import (
+    Artifact,
     AssertionResult,
     FileChange,
     HiddenTest,
@@ -75,6 +76,8 @@ def _of_attempt(columns: dict[str, str]) -> Table:
 _POSITION = {"position": "BIGINT"}
 _ELSEWHERE = ("phases", "assertions", "turns", "tool_calls", "diff", "spans")
 
+OF_ASSERTION = ("hidden_tests", "artifacts")
+"""The fields of an assertion that are tables of their own."""
 TABLES = {
     "attempts": _of_attempt(
         _columns(AttemptResult, without=_ELSEWHERE)
@@ -82,8 +85,9 @@ TABLES = {
         | dict.fromkeys(PHASE_COLUMNS.values(), "DOUBLE")
         | {"spent_usd": "DOUBLE", "retries": "BIGINT", "files_changed": "BIGINT"}
     ),
-    "assertions": _of_attempt(_POSITION | _columns(AssertionResult, without=("hidden_tests",))),
+    "assertions": _of_attempt(_POSITION | _columns(AssertionResult, without=OF_ASSERTION)),
     "hidden_tests": _of_attempt(_POSITION | {"assertion": "BIGINT"} | _columns(HiddenTest)),
+    "artifacts": _of_attempt(_POSITION | {"assertion": "BIGINT"} | _columns(Artifact)),
     "turns": _of_attempt(
         {"turn": "BIGINT"} | _columns(TurnRecord, Turn, without=("index", "turn", "events"))
     ),
