@@ -6,9 +6,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from evalyard.cli.options import JsonOption, ProjectOption
+from evalyard.cli.options import ByOption, JsonOption, ProjectOption
 from evalyard.model.comparison import Comparison
 from evalyard.model.errors import UsageError
+from evalyard.reporters import score_tables
 from evalyard.reporters.overview import fit
 from evalyard.results.analysis.comparison import compare
 from evalyard.results.store.reader import open_results
@@ -17,7 +18,7 @@ from evalyard.runtime.terminal import printable
 
 def command(
     a: Annotated[
-        str | None, Parameter(help="Before: a run or an experiment. Default: previous.")
+        str | None, Parameter(help="Before: a run, an experiment or a git ref. Default: previous.")
     ] = None,
     b: Annotated[
         str | None, Parameter(help="After, named in the same way. Default: latest.")
@@ -25,6 +26,7 @@ def command(
     /,
     *,
     experiment: Annotated[str | None, Parameter(help="Only this experiment of the runs.")] = None,
+    by: ByOption = None,
     as_json: JsonOption = False,
     project: ProjectOption = None,
 ) -> int:
@@ -36,16 +38,20 @@ def command(
             "Name both A and B, or neither to compare the latest run with the previous."
         )
     with open_results(project) as results:
-        comparisons = compare(results, a, b, experiment)
+        comparisons = compare(results, a, b, experiment, by)
     if as_json:
         gravest, *others = (one.model_dump(mode="json") for one in comparisons)
         print(json.dumps({**gravest, "others": others}))
     else:
-        print(fit(printable("\n\n".join(map(_text, comparisons))), sys.stdout))
+        print("\n\n".join(map(_text, comparisons)))
     return 0 if all(one.ok for one in comparisons) else 1
 
 
 def _text(comparison: Comparison) -> str:
-    sides = (("A", comparison.a), ("B", comparison.b))
-    heading = [f"{label}: {side.experiment}, run {side.run_id}" for label, side in sides]
-    return "\n".join([*heading, *(f"  {sentence}" for sentence in comparison.sentences)])
+    lines = []
+    for label, side in (("A", comparison.a), ("B", comparison.b)):
+        branch = f" on {side.git_branch}" if side.git_branch else ""
+        lines.append(f"{label}: {side.experiment}, run {side.run_id}{branch}")
+    lines += [f"  {sentence}" for sentence in comparison.sentences]
+    tables = score_tables.changes(comparison), score_tables.group_changes(comparison)
+    return "\n".join([fit(printable("\n".join(lines)), sys.stdout), *score_tables.as_text(*tables)])

@@ -12,7 +12,10 @@ ProjectOption = Annotated[
     Parameter(name="--project", help="The project's root. Default: the nearest one upward."),
 ]
 RunArgument = Annotated[
-    str, Parameter(help="A run id or its start, latest, previous, or an experiment's id.")
+    str, Parameter(help="A run id or its start, latest, previous, an experiment or a git ref.")
+]
+ByOption = Annotated[
+    str | None, Parameter(help="Split the evals by this column of their rows, or by `tag`.")
 ]
 JsonOption = Annotated[bool, Parameter(name="--json", help="Print only JSON on standard output.")]
 

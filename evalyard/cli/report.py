@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from evalyard.cli.options import JsonOption, ProjectOption, RunArgument
+from evalyard.cli.options import ByOption, JsonOption, ProjectOption, RunArgument
 from evalyard.model.summary import ExperimentSummary
+from evalyard.reporters import score_tables
 from evalyard.reporters.overview import fit
 from evalyard.results.analysis.summary import summarise
 from evalyard.results.analysis.wording import name_some
@@ -21,18 +22,23 @@ def command(
     /,
     *,
     experiment: Annotated[str | None, Parameter(help="Only this experiment of the run.")] = None,
+    by: ByOption = None,
     as_json: JsonOption = False,
     project: ProjectOption = None,
 ) -> int:
-    """Print a run's pass rates, intervals and costs."""
+    """Print a run's pass rates, scores and costs."""
     with open_results(project) as results:
-        summary = summarise(results, *locate(results, run, experiment))
+        summary = summarise(results, *locate(results, run, experiment), by=by)
     if as_json:
         print(summary.model_dump_json(ensure_ascii=True))
     else:
-        text = "\n\n".join("\n".join(_lines(one)) for one in summary.experiments)
-        print(fit(printable(text), sys.stdout))
+        print("\n\n".join(map(_text, summary.experiments)))
     return 0
+
+
+def _text(summary: ExperimentSummary) -> str:
+    tables = score_tables.as_text(score_tables.scores(summary), score_tables.groups(summary))
+    return "\n".join([fit(printable("\n".join(_lines(summary))), sys.stdout), *tables])
 
 
 def _lines(summary: ExperimentSummary) -> Iterator[str]:
@@ -43,7 +49,7 @@ def _lines(summary: ExperimentSummary) -> Iterator[str]:
 
 
 def _figures(summary: ExperimentSummary) -> Iterator[tuple[str, str]]:
-    yield "evals", _counted(summary.verdict_counts)
+    yield "evals", _counted({**summary.verdict_counts, "known failures": summary.known_failures})
     outcomes = summary.attempts.model_dump(exclude={"scored_only", "passed_after_retry"})
     yield "attempts", _counted(outcomes)
     if summary.stderr is not None:
@@ -60,8 +66,6 @@ def _figures(summary: ExperimentSummary) -> Iterator[tuple[str, str]]:
     times = {"in all": summary.duration_s, "per attempt": summary.mean_attempt_s}
     yield "time", ", ".join(f"{s:.2f} s {label}" for label, s in times.items() if s is not None)
     yield "flaky", name_some(summary.flaky)
-    for name, score in summary.soft_scores.items():
-        yield "soft score", f"{score.mean:.3f} over {score.count}: {name}"
 
 
 def _counted(counts: Mapping[Any, int]) -> str:

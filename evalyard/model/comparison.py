@@ -2,11 +2,14 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from evalyard.model.base import StoredModel
+from evalyard.model.scores import ScoreChange, ScoreVerdict
 
 ChangeVerdict = Literal["worse", "better", "no clear change", "inconclusive"]
 ChangeKind = Literal["regressed", "suspect", "fixed", "improved", "flaky"]
-Obstacle = Literal["errors", "no_pairs", "side_reused", "unlike_early_exit"]
+Obstacle = Literal["errors", "could_be_worse", "no_pairs", "side_reused", "unlike_early_exit"]
 
 
 class Side(StoredModel):
@@ -14,6 +17,7 @@ class Side(StoredModel):
 
     run_id: str
     experiment: str
+    git_branch: str | None = None
     pass_rate: float | None = None
     cost_usd: float | None = None
     duration_s: float | None = None
@@ -31,7 +35,7 @@ class EvalChange(StoredModel):
 
 
 class Comparison(StoredModel):
-    """Every change is B minus A. The figures are `None` when no evals pair."""
+    """Every change is B minus A. The pass rate's figures are `None` when no evals pair."""
 
     a: Side
     b: Side
@@ -41,6 +45,7 @@ class Comparison(StoredModel):
     early_exit: bool = False
     """A side used early exit, so on both an eval counts once: passed if any attempt did."""
     paired: int = 0
+    pass_rate_verdict: ScoreVerdict | None = None
     difference: float | None = None
     ci95: tuple[float, float] | None = None
     p_value: float | None = None
@@ -48,6 +53,8 @@ class Comparison(StoredModel):
     """The smallest difference that these runs could have shown; `None` if they could show none."""
     cost_change_usd: float | None = None
     duration_change_s: float | None = None
+    scores: dict[str, ScoreChange] = Field(default_factory=dict)
+    scores_only_in_a: tuple[str, ...] = ()
 
     regressed: tuple[str, ...] = ()
     fixed: tuple[str, ...] = ()
@@ -66,6 +73,10 @@ class Comparison(StoredModel):
     """The same id stands for another row of data on each side."""
     left_out: tuple[str, ...] = ()
     """Infrastructure errors, or a run that did not finish, left one side with no attempt."""
+
+    by: str | None = None
+    groups: dict[str, "Comparison"] = Field(default_factory=dict)
+    """The same comparison for the evals that have each value of `by`. It changes no verdict."""
 
     sentences: tuple[str, ...] = ()
     """The answer in plain words. The first sentence gives the verdict."""

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evalyard.model.base import StoredModel
+from evalyard.model.scores import ScoreChange
 
 RunStatus = Literal["running", "completed", "interrupted", "halted", "budget", "killed"]
 
@@ -45,6 +46,8 @@ class Findings(StoredModel):
     undecided: tuple[str, ...] = ()
     """Their reruns gave no evidence or were cut short, so their failures stand."""
     suite_dropped: bool = False
+    """Its pass rate fell, or one of `scores_dropped` did."""
+    scores_dropped: dict[str, ScoreChange] = Field(default_factory=dict)
     new_failures: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """By accepted eval, the assertions that failed and were not accepted."""
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from evalyard.model.base import StoredModel
 from evalyard.model.comparison import Comparison
 from evalyard.model.run import RunRecord
+from evalyard.model.scores import Bound, ScoreSummary
 
 Verdict = Literal["passed", "failed", "errored", "skipped", "incomplete"]
 
@@ -46,6 +47,12 @@ class Rates(StoredModel):
     pass_hat_k: dict[int, float] = Field(default_factory=dict)
 
 
+class GroupSummary(Rates):
+    """The evals that have one value of a column, or one tag."""
+
+    scores: dict[str, ScoreSummary] = Field(default_factory=dict)
+
+
 class Tokens(StoredModel):
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -68,7 +75,9 @@ class ExperimentSummary(Rates):
     """The rate, the change and the findings in plain words, to be printed as they are."""
 
     verdict_counts: dict[Verdict, int] = Field(default_factory=dict)
-    """How many evals have each verdict; all five are there."""
+    """How many evals have each verdict; all five are there. Known failures are in none."""
+    known_failures: int = 0
+    """How many evals failed and were excused."""
     attempts: Counts = Field(default_factory=Counts)
     confirm_attempts: int = 0
     flaky: tuple[str, ...] = ()
@@ -83,6 +92,11 @@ class ExperimentSummary(Rates):
     """From the experiment's start to its end."""
     mean_attempt_s: float | None = None
     soft_scores: dict[str, SoftScore] = Field(default_factory=dict)
+    scores: dict[str, ScoreSummary] = Field(default_factory=dict)
+    """Soft and named assertions, metrics, and the agent's cost, tokens and latency."""
+    bounds: tuple[Bound, ...] = ()
+    by: str | None = None
+    groups: dict[str, GroupSummary] = Field(default_factory=dict)
 
     change: Comparison | None = None
     """Since the previous complete, unfiltered, fresh run, which is side `a`."""

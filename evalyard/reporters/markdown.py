@@ -6,7 +6,7 @@ from itertools import islice
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import ExperimentSummary, RunSummary
-from evalyard.reporters import failure, overview
+from evalyard.reporters import failure, overview, score_tables
 from evalyard.reporters.files import FileReporter
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import spelt_out
@@ -46,15 +46,22 @@ def _section(experiment: ExperimentSummary) -> Iterator[str]:
     yield f"### {_text(experiment.experiment)}"
     spent = overview.expense(experiment)
     yield f"**{overview.tally(experiment)}**" + (f" ({spent})" if spent else "")
-    yield "\n".join(f"- {_text(remark)}" for remark in overview.remarks(experiment))
+    yield "\n".join(f"- {_text(remark)}" for remark in overview.remarks(experiment, scores=False))
+    if scores := score_tables.scores(experiment):
+        yield _table(scores)
     if troubled := overview.troubled(experiment):
-        rows = (
-            f"| {_text(one.eval_id)} | {one.verdict} | {overview.attempts_of(one)} |"
-            for one in troubled[:_EVALS_LISTED]
-        )
-        yield "\n".join(["| Eval | Verdict | Attempts |", "|---|---|---|", *rows])
+        listed = troubled[:_EVALS_LISTED]
+        rows = ([one.eval_id, one.verdict, overview.attempts_of(one)] for one in listed)
+        yield _table([["eval", "verdict", "attempts"], *rows])
     if len(troubled) > _EVALS_LISTED:
         yield f"And {len(troubled) - _EVALS_LISTED} more: `evalyard show {experiment.run.run_id}`."
+
+
+def _table(table: score_tables.Table) -> str:
+    heading, *rows = table
+    lines = [f"| {' | '.join(map(_text, row))} |" for row in (map(str.capitalize, heading), *rows)]
+    lines.insert(1, "|---" * len(heading) + "|")
+    return "\n".join(lines)
 
 
 def _text(text: str) -> str:

@@ -6,16 +6,20 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from evalyard.model.summary import EvalSummary, ExperimentSummary
+from evalyard.results.analysis.wording import amount, counted, name_some, span
 from evalyard.runtime.terminal import spelt_out
 
 
 def tally(experiment: ExperimentSummary) -> str:
     """Such as `8 passed, 1 failed, 0 errored`: those three always, and the others if any."""
-    return ", ".join(
+    counts = [
         f"{count} {verdict}"
         for verdict, count in experiment.verdict_counts.items()
         if count or verdict in ("passed", "failed", "errored")
-    )
+    ]
+    if experiment.known_failures:
+        counts.insert(1, counted(experiment.known_failures, "known failure"))
+    return ", ".join(counts)
 
 
 def expense(experiment: ExperimentSummary) -> str:
@@ -31,19 +35,19 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"
 
 
-def remarks(experiment: ExperimentSummary) -> Iterator[str]:
-    """Why it ended early if it did, the summary's sentences, and the soft scores."""
+def remarks(experiment: ExperimentSummary, *, scores: bool = True) -> Iterator[str]:
+    """Why it ended early if it did, the summary's sentences, and the means of its `scores`."""
     run = experiment.run
     if run.status != "completed":
         yield f"Status: {run.status}. {run.stop_message or ''}".rstrip()
     yield from experiment.sentences
-    scores = [
-        f"{name} {score.mean:.2f} (of {score.count})"
-        for name, score in experiment.soft_scores.items()
+    means = [
+        f"{name} {amount(one.value)} ({span(one.ci95)})"
+        for name, one in experiment.scores.items()
+        if one.kind != "resource"
     ]
-    if scores:
-        more = f" and {len(scores) - 10} more" if len(scores) > 10 else ""
-        yield f"Mean soft scores: {', '.join(scores[:10])}{more}."
+    if scores and means:
+        yield f"Mean scores, with 95% intervals: {name_some(means)}."
 
 
 def attempts_of(verdict: EvalSummary) -> str:
@@ -59,7 +63,7 @@ def attempts_of(verdict: EvalSummary) -> str:
 
 
 def troubled(experiment: ExperimentSummary) -> list[EvalSummary]:
-    """The evals that fail the run, in discovery order."""
+    """The evals that neither passed nor were skipped, in discovery order."""
     return [one for one in experiment.verdicts if one.verdict not in ("passed", "skipped")]
 
 

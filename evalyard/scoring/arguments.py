@@ -36,7 +36,7 @@ def score_name(value: Any, caller: str) -> str:
 
 def measurement(value: Any, caller: str) -> float:
     """A number in any unit. The limit keeps sums of squares finite."""
-    if not isinstance(value, Real | Decimal) or value != value or not abs(value) <= 1e60:
+    if not isinstance(value, Real | Decimal) or not abs(float(value)) <= 1e60:
         refuse(caller, "a number between -1e60 and 1e60", value)
     return float(value)
 

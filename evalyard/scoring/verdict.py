@@ -54,8 +54,8 @@ def excuse(outcomes: Outcomes, settings: RunSettings) -> Verdict:
 
 
 def exit_code(
-    verdicts: Iterable[Verdict], *, interrupted: bool = False, suite_dropped: bool = False
+    verdicts: Iterable[Verdict], *, interrupted: bool = False, suite_failed: bool = False
 ) -> int:
     if interrupted:
         return 130
-    return 0 if set(verdicts) - {"skipped"} == {"passed"} and not suite_dropped else 1
+    return 0 if set(verdicts) - {"skipped"} == {"passed"} and not suite_failed else 1

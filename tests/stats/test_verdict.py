@@ -56,5 +56,5 @@ def test_exit_code():
     assert exit_code(["passed", "skipped"]) == 0
     assert exit_code(["skipped"]) == 1
     assert [exit_code(["passed", bad]) for bad in ("failed", "errored", "incomplete")] == [1, 1, 1]
-    assert exit_code(["passed"], suite_dropped=True) == 1
+    assert exit_code(["passed"], suite_failed=True) == 1
     assert exit_code(["failed"], interrupted=True) == 130

@@ -1,14 +1,24 @@
 """Is B worse than A, or is it noise?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from math import ceil, log2, sqrt
 from statistics import NormalDist, fmean
 from typing import Any, get_args
 
-from evalyard.model.comparison import ChangeKind, Comparison, EvalChange, Obstacle, Side
+from evalyard.model.comparison import (
+    ChangeKind,
+    ChangeVerdict,
+    Comparison,
+    EvalChange,
+    Obstacle,
+    Side,
+)
 from evalyard.model.run import RunRecord
+from evalyard.results.analysis.groups import group_evals
+from evalyard.results.analysis.measures import Measured, measure_with_trends
+from evalyard.results.analysis.score_changes import ScoreTests
 from evalyard.results.analysis.significance import (
     Pair,
     dealt_p,
@@ -26,36 +36,90 @@ from evalyard.scoring.verdict import unfinished
 ALPHA = 0.05
 """The chance of a false alarm: half of it for `worse`, and half for any `regressed` eval."""
 
+EvalScores = Mapping[str, Score]
 
-def compare(results: Results, a: str, b: str, experiment: str | None = None) -> list[Comparison]:
+
+def compare(
+    results: Results, a: str, b: str, experiment: str | None = None, by: str | None = None
+) -> list[Comparison]:
     """One comparison for each experiment that the two runs share, those that are not ok first.
 
-    `a` and `b` are runs or experiment ids. The comparisons share one chance of a false alarm.
+    `a` and `b` are runs, experiment ids or git refs. The comparisons share one chance of a false
+    alarm. `by` is "tag" or a column of the rows, for which each comparison then has `groups`.
     """
     pairs = pair_runs(results, a, b, experiment)
-    found = [compare_runs(results, *pair, alpha=ALPHA / len(pairs)) for pair in pairs]
+    found = [compare_runs(results, *pair, alpha=ALPHA / len(pairs), by=by) for pair in pairs]
     return sorted(found, key=lambda one: (one.ok, one.verdict != "worse"))
 
 
-def compare_runs(results: Results, a: RunRecord, b: RunRecord, alpha: float = ALPHA) -> Comparison:
-    return compare_tallies(a, tally(results, a), b, tally(results, b), alpha)
+def compare_runs(
+    results: Results, a: RunRecord, b: RunRecord, alpha: float = ALPHA, by: str | None = None
+) -> Comparison:
+    """Compares two rows of `runs`, with `alpha` as the chance of a false alarm."""
+    before, after = tally(results, a), tally(results, b)
+    measured_a, measured_b = measure_with_trends(results, b, a)
+    whole = compare_tallies(a, before, b, after, alpha, (measured_a, measured_b))
+    if by is None:
+        return whole
+    members = group_evals(results, [a, b], by)
+    groups = {}
+    for label, ids in members.items():
+        groups[label] = compare_tallies(
+            *_part(a, before, ids),
+            *_part(b, after, ids),
+            alpha / len(members),
+            (measured_a.only(ids), measured_b.only(ids)),
+        )
+    return whole.model_copy(update={"by": by, "groups": groups})
+
+
+def _part(run: RunRecord, tallies: Tallies, ids: list[str]) -> tuple[RunRecord, Tallies]:
+    own = {name: tallies[name] for name in ids if name in tallies}
+    if len(own) < len(ids):
+        planned = set(run.eval_ids)
+        ids = [name for name in ids if name in planned]
+    return run.model_copy(update={"eval_ids": tuple(ids), "findings": None}), own
 
 
 def compare_tallies(
-    a: RunRecord, before: Tallies, b: RunRecord, after: Tallies, alpha: float = ALPHA
+    a: RunRecord,
+    before: Tallies,
+    b: RunRecord,
+    after: Tallies,
+    alpha: float = ALPHA,
+    measured: tuple[Measured, Measured] | None = None,
 ) -> Comparison:
     early_exit = a.settings.early_exit or b.settings.early_exit
     obstacle = _unlike(a, b, early_exit)
-    pairs, rest = ({}, {}) if obstacle else _pair(a, before, b, after, early_exit)
-    left_out = len(rest.get("left_out", ()))
-    if left_out * 10 > left_out + len(pairs):
-        obstacle = "errors"
-    elif not pairs:
-        obstacle = obstacle or "no_pairs"
+    scores_a, scores_b = (
+        _scores(a, before, after, early_exit),
+        _scores(b, after, before, early_exit),
+    )
+    pairs, rest = ({}, {}) if obstacle else _pair(a, before, scores_a, b, after, scores_b)
 
-    figures = _figures(Counter(pairs.values()), alpha) if pairs else {}
-    if obstacle:
-        figures["verdict"] = "inconclusive"
+    # Early exit keeps the attempts up to a pass, which biases the scores of that side alone.
+    alike = not obstacle and a.settings.early_exit == b.settings.early_exit
+    measured_a, measured_b = measured if measured and alike else (Measured(), Measured())
+    tests = ScoreTests(measured_a, measured_b, same_rows(before, after))
+    scores_alpha = alpha / 2 if pairs else alpha
+    scores = tests.changes(scores_alpha)
+    rate_alpha = alpha / 2 if tests.contenders(scores_alpha) else alpha
+    figures = _figures(Counter(pairs.values()), rate_alpha) if pairs else {}
+    gating = [one for one in scores.values() if one.gates]
+    verdicts = {figures.get("pass_rate_verdict"), *(one.verdict for one in gating)}
+
+    left_out = rest.get("left_out", ())
+    compared = max([len(pairs), *(one.paired for one in gating)])
+    if len(left_out) * 10 > len(left_out) + compared:
+        obstacle = "errors"
+    elif not compared:
+        obstacle = obstacle or "no_pairs"
+    elif "worse" not in verdicts and left_out:
+        failure = Score(0, 1 if early_exit else b.settings.runs)
+        lost = [(scores_a[n], failure) for n in left_out if scores_a.get(n, Score(0, 0)).attempts]
+        if lost and _is_worse(Counter([*pairs.values(), *lost]), alpha):
+            obstacle = "could_be_worse"
+
     changes = _changes(pairs, alpha / 2)
     listed: dict[str, Any] = {kind: [c.eval_id for c in found] for kind, found in changes.items()}
     confirmed = b.findings.regressed if b.findings and a.experiment == b.experiment else ()
@@ -70,11 +134,14 @@ def compare_tallies(
     comparison = Comparison(
         a=one,
         b=other,
+        verdict="inconclusive" if obstacle else _gravest(verdicts),
         obstacle=obstacle,
         early_exit=early_exit,
         paired=len(pairs),
         cost_change_usd=_minus(other.cost_usd, one.cost_usd),
         duration_change_s=_minus(other.duration_s, one.duration_s),
+        scores=scores,
+        scores_only_in_a=tuple(n for n in measured_a.series if n not in measured_b.series),
         changes=changed,
         confirmed=confirmed,
         **rest,
@@ -84,6 +151,21 @@ def compare_tallies(
     return comparison.model_copy(update={"sentences": tuple(comparison_sentences(comparison))})
 
 
+def same_rows(before: Tallies, after: Tallies) -> list[str]:
+    """The evals that ran on both sides, on the same row of data."""
+    return [n for n, one in after.items() if n in before and before[n].row_hash == one.row_hash]
+
+
+def _gravest(verdicts: Collection[str | None]) -> ChangeVerdict:
+    if "worse" in verdicts:
+        return "worse"
+    return "better" if "better" in verdicts else "no clear change"
+
+
+def _is_worse(pairs: Counter[Pair], alpha: float) -> bool:
+    return bool(_figures(pairs, alpha)["pass_rate_verdict"] == "worse")
+
+
 def _unlike(a: RunRecord, b: RunRecord, early_exit: bool) -> Obstacle | None:
     if a.reused or b.reused:
         return "side_reused"
@@ -91,10 +173,14 @@ def _unlike(a: RunRecord, b: RunRecord, early_exit: bool) -> Obstacle | None:
 
 
 def _pair(
-    a: RunRecord, before: Tallies, b: RunRecord, after: Tallies, early_exit: bool
+    a: RunRecord,
+    before: Tallies,
+    scores_a: EvalScores,
+    b: RunRecord,
+    after: Tallies,
+    scores_b: EvalScores,
 ) -> tuple[dict[str, Pair], dict[str, Any]]:
     """The scores of the evals that pair, and the ids of the rest under each reason."""
-    scores_a, scores_b = _scores(a, before, early_exit), _scores(b, after, early_exit)
     owing = _meant_to_score(a, before, scores_a), _meant_to_score(b, after, scores_b)
     pairs, rest = {}, defaultdict(list)
     for name in dict.fromkeys((*b.eval_ids, *a.eval_ids)):
@@ -114,7 +200,7 @@ def _pair(
     return pairs, rest
 
 
-def _meant_to_score(run: RunRecord, tallies: Tallies, scores: Mapping[str, Score]) -> set[str]:
+def _meant_to_score(run: RunRecord, tallies: Tallies, scores: EvalScores) -> set[str]:
     """The evals that have a score, or might have had one if the run had finished them."""
     return {
         name
@@ -123,9 +209,20 @@ def _meant_to_score(run: RunRecord, tallies: Tallies, scores: Mapping[str, Score
     }
 
 
-def _scores(run: RunRecord, tallies: Tallies, early_exit: bool) -> dict[str, Score]:
-    """Of each eval that ran. One that infrastructure errors left undecided has no attempts."""
-    scores = {name: one.evidence for name, one in tallies.items() if one.rated.attempts}
+def _scores(run: RunRecord, tallies: Tallies, others: Tallies, early_exit: bool) -> EvalScores:
+    """Of each eval that ran. One that infrastructure errors left undecided has no attempts.
+
+    An eval that is only scored has no passes. Where it errors or goes unfinished on either side,
+    its scored attempts stand in for them, so that losing the score cannot go unnoticed.
+    """
+    scores = {}
+    for name, one in tallies.items():
+        if one.scored_only:
+            other = others.get(name, Tally())
+            if one.errored or other.errored or not (other.passed or other.failed or other.skipped):
+                one = one._replace(scored_only=0)
+        if one.rated.attempts:
+            scores[name] = one.evidence
     if not early_exit:
         return scores
 
@@ -154,7 +251,7 @@ def _figures(pairs: Counter[Pair], alpha: float) -> dict[str, Any]:
         verdict = "worse" if difference < 0 else "better"
         smallest = min(smallest or 1, abs(difference))
     return {
-        "verdict": verdict,
+        "pass_rate_verdict": verdict,
         "difference": difference,
         "ci95": difference_interval({float(value): n for value, n in differences.items()}),
         "p_value": p_value,
@@ -203,6 +300,7 @@ def _side(run: RunRecord, tallies: Tallies, pairs: Mapping[str, Pair], index: in
     return Side(
         run_id=run.run_id,
         experiment=run.experiment,
+        git_branch=run.git_branch,
         pass_rate=_mean(pair[index].rate for pair in pairs.values()),
         cost_usd=_mean(one.cost_usd for one in paired),
         duration_s=_mean(one.duration_s for one in paired),

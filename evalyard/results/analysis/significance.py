@@ -1,12 +1,16 @@
 """Permutation tests. They are computed, never sampled, so equal data gives an equal p-value."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from itertools import accumulate
 from math import erfc, exp, fsum, gcd, lcm, lgamma, log, sqrt
 
+from evalyard.model.usage import Number
 from evalyard.results.analysis.statistics import Score
+from evalyard.results.analysis.student import two_sided_p
 
 Distribution = dict[int, float]
 Pair = tuple[Score, Score]
@@ -14,6 +18,8 @@ Pair = tuple[Score, Score]
 
 EXACT_STEPS = 300_000
 """Past this much arithmetic a sum has so many terms that the normal curve stands in for it."""
+EXACT_SUMS = 4096
+"""How many sums each half of a score's differences may have: any 24 differences have no more."""
 
 
 @lru_cache(maxsize=4096)
@@ -43,6 +49,37 @@ def paired_p(differences: Mapping[Fraction, int]) -> float:
     total = int(sum(value * n for value, n in differences.items()) * scale)
     terms = [_signed_sum(size, n) for size, n in sizes.items()]
     return min(1.0, 2 * _sum_at_most(terms, -abs(total)))
+
+
+def mean_paired_p(differences: Sequence[float]) -> float:
+    """The same test for differences in any unit. Past `EXACT_SUMS` it is the paired t-test."""
+    moved = [value for value in differences if value]
+    if not moved:
+        return 1.0
+    sizes = Counter(map(abs, moved))
+    halves: list[dict[float, float]] = [{0.0: 1.0}, {0.0: 1.0}]
+    for size, n in sizes.items():
+        halves.sort(key=len)
+        if len(halves[0]) * (n + 1) > EXACT_SUMS:
+            return max(_t_test_p(differences), smallest_paired_p(differences))
+        halves[0] = _added(halves[0], {k * size: p for k, p in _signed_sum(1, n).items()})
+    limit = max(sizes) * 1e-9 - abs(fsum(moved))
+    sums = sorted(halves[1])
+    at_most = [0.0, *accumulate(halves[1][value] for value in sums)]
+    tail = fsum(p * at_most[bisect_right(sums, limit - value)] for value, p in halves[0].items())
+    return min(1.0, 2 * tail)
+
+
+def smallest_paired_p(differences: Sequence[float]) -> float:
+    """What flipping signs would give if all these differences pointed the same way."""
+    return min(1.0, 2 * 0.5 ** (len(differences) - differences.count(0)))
+
+
+def _t_test_p(differences: Sequence[float]) -> float:
+    size = len(differences)
+    mean = fsum(differences) / size
+    error = sqrt(fsum([(value - mean) ** 2 for value in differences]) / (size - 1) / size)
+    return two_sided_p(mean / error, size - 1) if error else 0.0
 
 
 def dealt_p(pairs: Mapping[Pair, int]) -> float:
@@ -119,12 +156,17 @@ def _sum_at_most(terms: list[Distribution], limit: int) -> float:
         steps += len(total) * len(term)
         if steps > EXACT_STEPS and len(terms) > 1:
             return _normal_at_most(terms, limit)
-        merged: Distribution = defaultdict(float)
-        for value, chance in term.items():
-            for so_far, weight in total.items():
-                merged[so_far + value] += weight * chance
-        total = merged
+        total = _added(total, term)
     return _at_most(total, limit)
+
+
+def _added(total: dict[Number, float], term: dict[Number, float]) -> dict[Number, float]:
+    """The distribution of the sum of two independent terms."""
+    merged: dict[Number, float] = defaultdict(float)
+    for value, chance in term.items():
+        for so_far, weight in total.items():
+            merged[so_far + value] += weight * chance
+    return merged
 
 
 def _normal_at_most(terms: list[Distribution], limit: int) -> float:

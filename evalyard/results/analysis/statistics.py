@@ -1,11 +1,13 @@
-"""Rates and their intervals. Evals, not attempts, are the independent units."""
+"""Rates, means, percentiles and their intervals. Evals, not attempts, are the independent units."""
 
 from collections import Counter
-from collections.abc import Mapping
-from math import fsum, sqrt
+from collections.abc import Mapping, Sequence
+from math import cbrt, ceil, floor, fsum, inf, sqrt
 from typing import NamedTuple
 
+from evalyard.model.scores import Interval
 from evalyard.model.summary import Rates
+from evalyard.results.analysis.student import critical_t
 
 Z95 = 1.959963984540054
 DOUBT = 2
@@ -84,13 +86,18 @@ def rate_interval(scores: Scores) -> tuple[float, float]:
     mean, squares = _moments(scores)
     if attempts == evals:
         return _wilson(mean, evals, Z95)
+    return _share_interval(mean, squares, evals, attempts)
+
+
+def _share_interval(mean: float, squares: float, evals: int, most: float) -> tuple[float, float]:
+    """Wilson's interval on as many trials, up to `most`, as would vary like these evals."""
     spread = 1.0
     if 0 < mean < 1 and evals > 1:
         observed = squares / (evals - 1) / (mean * (1 - mean))
         # Near 0% or 100% the spread hangs on a few rare evals, which a sample can easily miss.
         trust = 2 * min(mean, 1 - mean) * (evals - 1)
         spread = min(1, (trust * observed + DOUBT) / (trust + DOUBT))
-    return _wilson(mean, min(attempts, evals / spread), _student95(evals - 1 + DOUBT))
+    return _wilson(mean, min(most, evals / spread), _student95(evals - 1 + DOUBT))
 
 
 def _wilson(rate: float, size: float, z: float) -> tuple[float, float]:
@@ -115,3 +122,56 @@ def difference_interval(differences: Mapping[float, int]) -> tuple[float, float]
     centre = fsum(value * n for value, n in padded.items()) / size
     half = Z95 * sqrt(fsum((value - centre) ** 2 * n for value, n in padded.items())) / size
     return max(-1.0, centre - half), min(1.0, centre + half)
+
+
+def score_interval(values: Sequence[float]) -> tuple[float, float]:
+    """For the mean of scores from 0 to 1, one for each eval. It is a rate's interval."""
+    mean = fsum(values) / len(values)
+    return _share_interval(mean, fsum([(value - mean) ** 2 for value in values]), len(values), inf)
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """Student's interval for a mean in any unit, stretched on the side of a long tail.
+
+    The stretch is Hall's transformation. A small sample mostly lacks the tail that it came from,
+    so its skewness is taken a standard error further than it shows.
+    """
+    size = len(values)
+    if size < 2:
+        return None, None
+    mean = fsum(values) / size
+    variance = fsum([(value - mean) ** 2 for value in values]) / (size - 1)
+    if variance < 1e-200:
+        return mean, mean
+    skewness = fsum([(value - mean) ** 3 for value in values]) / size / variance**1.5
+    error, t = sqrt(variance / size), critical_t(size - 1)
+    return mean - error * _reach(t, -skewness, size), mean + error * _reach(t, skewness, size)
+
+
+def _reach(t: float, skewness: float, size: int) -> float:
+    """How many standard errors above the mean its interval ends."""
+    lean = (skewness + sqrt(6 / size)) / sqrt(size)
+    if lean < 1e-9:
+        return t
+    return 3 / lean * (1 - cbrt(1 - lean * (t + lean / 6)))
+
+
+def percentile(ordered: Sequence[float], share: float) -> float:
+    """Of sorted values, interpolated between the two nearest."""
+    position = (len(ordered) - 1) * share
+    below, above = ordered[floor(position)], ordered[ceil(position)]
+    return below + (above - below) * (position % 1)
+
+
+def percentile_interval(ordered: Sequence[float], share: float, evals: int) -> Interval:
+    """The values between whose ranks it lies, if only the `evals` are independent.
+
+    An end is open where even the extreme value is too likely to fall short of it.
+    """
+    half = Z95 * sqrt(share * (1 - share) / evals) + 0.5 / evals
+    low = high = None
+    if (1 - share) ** evals <= 0.025:
+        low = ordered[max(0, ceil((share - half) * len(ordered)) - 1)]
+    if share**evals <= 0.025:
+        high = ordered[min(len(ordered) - 1, floor((share + half) * len(ordered)))]
+    return low, high

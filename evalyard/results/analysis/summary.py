@@ -1,21 +1,27 @@
 """What a run came to, from the store alone: live, killed, resumed and finished runs alike."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any, get_args
 
 from evalyard.model.run import Findings, RunRecord
+from evalyard.model.scores import PASS_RATE
 from evalyard.model.summary import (
     Counts,
     EvalSummary,
     ExperimentSummary,
+    GroupSummary,
+    Rates,
     RunSummary,
     SoftScore,
     Tokens,
     Verdict,
 )
+from evalyard.results.analysis.bounds import check_bounds
 from evalyard.results.analysis.comparison import compare_tallies
+from evalyard.results.analysis.groups import group_evals
+from evalyard.results.analysis.measures import measure_with_trends
 from evalyard.results.analysis.tallies import (
     COST_MISSING,
     COUNTED,
@@ -31,61 +37,104 @@ from evalyard.results.store.references import runs_of
 from evalyard.scoring.verdict import excuse, exit_code, fold, unfinished
 
 
-def summarise(results: Results, run_id: str, experiment: str | None = None) -> RunSummary:
-    """The summary of a run's experiments, or of one of them."""
-    runs = runs_of(results, run_id, experiment)
-    parts = tuple(_summarise(results, run) for run in runs)
+def summarise(
+    results: Results, run_id: str, experiment: str | None = None, by: str | None = None
+) -> RunSummary:
+    """The summary of a run's experiments, or of one of them.
+
+    `by` is "tag" or a column of the rows, for which each experiment then has `groups`.
+    """
+    parts = tuple(_summarise(results, run, by) for run in runs_of(results, run_id, experiment))
     return RunSummary(
         run_id=run_id,
-        exit_code=_exit_code(runs, (one.verdict for part in parts for one in part.verdicts)),
+        exit_code=exit_code_of(parts),
         regressed=tuple(dict.fromkeys(name for part in parts for name in part.regressed)),
         experiments=parts,
     )
 
 
-def _summarise(results: Results, run: RunRecord) -> ExperimentSummary:
+def _summarise(results: Results, run: RunRecord, by: str | None) -> ExperimentSummary:
     previous = None if run.reused else results.previous(run)
     counted = tally_runs(results, [previous, run] if previous else [run])
     tallies = counted[run.run_id]
-    change = compare_tallies(previous, counted[previous.run_id], run, tallies) if previous else None
+    earlier, measured = measure_with_trends(results, run, previous)
+    change = None
+    if previous:
+        before = counted[previous.run_id]
+        change = compare_tallies(previous, before, run, tallies, measured=(earlier, measured))
     verdicts = _verdicts(run, tallies)
-    verdict_counts = Counter(one.verdict for one in verdicts)
+    verdict_counts = Counter(one.verdict for one in verdicts if not one.excused)
     found = run.findings or Findings()
     shown_flaky = set(found.excused) - set(found.accepted)
     shown_flaky.update(name for name, one in tallies.items() if one.evidence.mixed)
-    alone = results.only(run.run_id)
-    alike = Counter(one[: len(COUNTED)] for one in tallies.values())
+    rates = _rates(run, tallies, run.eval_ids)
+    groups = {
+        label: GroupSummary(
+            **dict(_rates(run, tallies, ids)), scores=measured.only(ids).summaries()
+        )
+        for label, ids in (group_evals(results, [run], by) if by is not None else {}).items()
+    }
     summary = ExperimentSummary(
-        **dict(run_rates(alike, run.settings, evals=len(run.eval_ids), reused=run.reused)),
-        **_spending(alone, run),
+        **dict(rates),
+        **_spending(results.only(run.run_id), run),
         experiment=run.experiment,
-        ok=_exit_code([run], verdict_counts) == 0,
+        ok=False,
         verdict_counts={verdict: verdict_counts[verdict] for verdict in get_args(Verdict)},
+        known_failures=len(verdicts) - verdict_counts.total(),
         attempts=Counts(
             **{name: sum(map(attrgetter(name), verdicts)) for name in Counts.model_fields}
         ),
         flaky=tuple(name for name in run.eval_ids if name in shown_flaky),
         regressed=found.regressed,
         duration_s=(run.ended_at - run.started_at).total_seconds() if run.ended_at else None,
-        soft_scores=_soft_scores(alone, run),
+        soft_scores={
+            name: SoftScore(mean=one.value, count=sum(n for _, n, _ in one.samples.values()))
+            for name, one in measured.series.items()
+            if one.kind == "score"
+        },
+        scores=measured.summaries(),
+        bounds=check_bounds(run.settings, rates.pass_rate, tallies, measured),
+        by=by,
+        groups=groups,
         change=change,
         run=run,
         verdicts=verdicts,
     )
-    return summary.model_copy(update={"sentences": tuple(summary_sentences(summary))})
+    ok, sentences = exit_code_of([summary]) == 0, tuple(summary_sentences(summary))
+    return summary.model_copy(update={"ok": ok, "sentences": sentences})
 
 
-def _exit_code(runs: list[RunRecord], verdicts: Iterable[Verdict]) -> int:
+def _rates(run: RunRecord, tallies: Tallies, eval_ids: Collection[str]) -> Rates:
+    alike = Counter(tallies[name][: len(COUNTED)] for name in eval_ids if name in tallies)
+    return run_rates(alike, run.settings, evals=len(eval_ids), reused=run.reused)
+
+
+def exit_code_of(parts: Sequence[ExperimentSummary]) -> int:
+    """The exit code of a run of these experiments."""
+    runs = [part.run for part in parts]
+    missed = {bound.status for part in parts for bound in part.bounds} - {"met"}
+    # A name may go unrecorded because attempts broke down, and then the bound is not to blame.
+    sound = not any(part.attempts.errored or part.attempts.unfinished for part in parts)
+    if "unrecorded" in missed and sound:
+        return 2
     return exit_code(
-        verdicts,
+        (verdict for part in parts for verdict in _deciding(part)),
         interrupted=any(run.status == "interrupted" for run in runs),
-        suite_dropped=any(run.findings and run.findings.suite_dropped for run in runs),
+        suite_failed=bool(missed) or any(r.findings and r.findings.suite_dropped for r in runs),
     )
+
+
+def _deciding(part: ExperimentSummary) -> set[Verdict]:
+    """The verdicts that decide the exit code. A bound on the pass rate answers for failures."""
+    verdicts = {one.verdict for one in part.verdicts}
+    if PASS_RATE in part.run.settings.at_least and not (part.regressed or part.attempts.unfinished):
+        return {"passed"}
+    return verdicts
 
 
 def _verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
     found = run.findings or Findings()
-    excused, regressed = set(found.excused), set(found.regressed)
+    excused, regressed = set(found.excused) - set(found.new_failures), set(found.regressed)
     tallied = EvalSummary.model_fields.keys() & Tally._fields
 
     def describe(eval_id: str, one: Tally) -> EvalSummary:
@@ -118,18 +167,3 @@ def _spending(results: Results, run: RunRecord) -> dict[str, Any]:
     """
     row = next(results.rows(query))
     return {"tokens": Tokens(**{name: row.pop(name, None) for name in Tokens.model_fields}), **row}
-
-
-def _soft_scores(results: Results, run: RunRecord) -> dict[str, SoftScore]:
-    query = f"""
-        select name, avg(mean), sum(scores) from (
-            select name, avg(score) as mean, count(*) as scores
-            from assertions semi join (
-                from attempts where purpose = 'planned' and outcome is not null
-            ) using (experiment, eval_id, attempt)
-            where experiment = {literal(run.experiment)} and severity = 'soft' and score is not null
-            group by name, eval_id
-        ) group by name order by name
-    """
-    rows = results.execute(query).fetchall()
-    return {name: SoftScore(mean=mean, count=count) for name, mean, count in rows}

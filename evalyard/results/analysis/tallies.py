@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from evalyard.model.run import RunRecord, RunSettings
 from evalyard.model.summary import Rates
+from evalyard.project.digests import digest_of_value
+from evalyard.project.source_code import HASH_PREFIX, code_digest, eval_hash
 from evalyard.results.analysis.statistics import Score, rates
 from evalyard.results.store.engine import literal
 from evalyard.results.store.reader import Results
@@ -21,6 +23,8 @@ COUNTED = (
 """In SQL, the first fields of a `Tally`: all that verdicts and rates need."""
 COST_MISSING = "cost_partial or (cost_usd is null and outcome in ('passed', 'failed'))"
 """In SQL, that an attempt cost more than is known."""
+TELLING = "outcome <> 'skipped' and error_kind is distinct from 'infra'"
+"""In SQL, that an attempt says something about the agent."""
 
 
 class Tally(NamedTuple):
@@ -66,13 +70,12 @@ def tally_runs(results: Results, runs: Sequence[RunRecord]) -> dict[str, Tallies
     found: dict[str, Tallies] = {run.run_id: {} for run in runs}
     if not runs:
         return found
-    telling = "outcome <> 'skipped' and error_kind is distinct from 'infra'"
     query = f"""
         select run_id, eval_id, {", ".join(COUNTED)},
             count(*) filter (outcome = 'errored' and error_kind = 'infra'),
             count(*) filter (outcome = 'passed' and retries > 0),
             count(cached_from) > 0, max(row_hash), max(eval_hash),
-            avg(cost_usd) filter ({telling}), avg(duration_s) filter ({telling})
+            avg(cost_usd) filter ({TELLING}), avg(duration_s) filter ({TELLING})
         from attempts
         where experiment = {literal(runs[0].experiment)}
             and purpose = 'planned' and outcome is not null
@@ -80,7 +83,27 @@ def tally_runs(results: Results, runs: Sequence[RunRecord]) -> dict[str, Tallies
     """
     for row in results.only(*found).execute(query).fetchall():
         found[row[0]][row[1]] = Tally._make(row[2:])
+    for run_id, tallies in found.items():
+        if any(
+            one.eval_hash and not one.eval_hash.startswith(HASH_PREFIX) for one in tallies.values()
+        ):
+            _rehash(results.only(run_id), runs[0].experiment, tallies)
     return found
+
+
+def _rehash(results: Results, experiment: str, tallies: Tallies) -> None:
+    """Gives a run of the first release the hashes that its stored sources would have today."""
+    sources = {row["file"]: row["text"] for row in results.rows("select file, text from sources")}
+    query = f"""
+        select eval_file, metadata, list(distinct eval_id) as ids from attempts
+        where experiment = {literal(experiment)} and outcome is not null group by all
+    """
+    for row in results.rows(query):
+        if source := sources.get(row["eval_file"]):
+            written = code_digest(source), digest_of_value(row.get("metadata", {}))
+            for name in tallies.keys() & row["ids"]:
+                one = tallies[name]
+                tallies[name] = one._replace(eval_hash=eval_hash(*written, one.row_hash))
 
 
 def run_rates(

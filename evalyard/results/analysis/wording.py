@@ -1,8 +1,10 @@
 """Summaries and comparisons in plain words. Every phrase is in one table, for translation."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from evalyard.model.comparison import Comparison
+from evalyard.model.scores import COST, PASS_RATE, Bound, Interval, ScoreChange
 from evalyard.model.summary import ExperimentSummary
 
 Words = Mapping[str, str]
@@ -23,6 +25,16 @@ ENGLISH: Words = {
     "retried": "Attempts that passed only after a retry: {count}.",
     "first_run": "There is no earlier complete run to compare with.",
     "since": "Since the previous run: {verdict}",
+    "since_base": "Since the run on {branch}: {verdict}",
+    "bound_met": "Bound met: {name} is {value}, and must be {side} {limit}.",
+    "bound_missed": "Bound missed: {name} is {value}, and must be {side} {limit}.",
+    "bound_partial": "Bound not shown: {name} must be {side} {limit}, but is unknown for some "
+    "attempts.",
+    "bound_unrecorded": "Error: there is a bound on {name}, which nothing recorded. "
+    "This run recorded: {known}.",
+    "at_least": "at least",
+    "at_most": "at most",
+    "new_failure": "{id} failed an assertion that was not accepted: {assertions}",
     "confirm_attempts": "Reruns made to confirm, which count in no rate: {count}.",
     "confirmed": "Confirmed regressions: {ids}. Each stays one until it passes or "
     "`evalyard accept` takes it as the new normal.",
@@ -40,6 +52,18 @@ ENGLISH: Words = {
     "only_evals": "No clear change overall, but some evals regressed: {figures}.",
     "figures": "{a} to {b}, {difference} points (95% interval {low} to {high}, p {p}; "
     "paired evals: {paired})",
+    "score_figures": "{name} {a} to {b}, {difference} (95% interval {interval}, p {p}; "
+    "paired evals: {paired})",
+    "score_worse": "Worse: {figures}.",
+    "score_better": "Better: {figures}.",
+    "pass_rate": "Pass rate: {figures}.",
+    "scores_only_in_a": "Recorded only in A: {ids}.",
+    "span": "{low} to {high}",
+    "span_from": "{low} or more",
+    "span_up_to": "{high} or less",
+    "span_unknown": "unknown",
+    "could_be_worse": "Inconclusive: infrastructure errors or unfinished attempts left out "
+    "{left_out} of {evals} evals, and counting them as failures would make it worse.",
     "errors": "Inconclusive: infrastructure errors or unfinished attempts left out "
     "{left_out} of {evals} evals.",
     "no_pairs": "Inconclusive: no eval has a usable result in both runs, on the same data.",
@@ -77,6 +101,7 @@ def summary_sentences(summary: ExperimentSummary, words: Words = ENGLISH) -> lis
     }
     return [
         _rate(summary, words),
+        *(_bound(bound, summary, words) for bound in summary.bounds),
         *_findings(summary, words),
         *_change(summary, words),
         *(words[key].format(count=count) for key, count in counts.items() if count),
@@ -95,9 +120,26 @@ def _rate(summary: ExperimentSummary, words: Words) -> str:
     return words["early_exit_unfinished" if summary.evals else "no_rate"]
 
 
+def _bound(bound: Bound, summary: ExperimentSummary, words: Words) -> str:
+    recorded = [PASS_RATE] * (summary.pass_rate is not None) + list(summary.scores)
+    value = "" if bound.value is None else amount(bound.value)
+    if bound.status == "missed" and value == amount(bound.limit):
+        value = f"{bound.value:.12g}"
+    return words[f"bound_{bound.status}"].format(
+        name=bound.name,
+        value=value,
+        side=words[bound.side],
+        limit=f"{bound.limit:.12g}",
+        known=name_some(recorded, words) or "-",
+    )
+
+
 def _change(summary: ExperimentSummary, words: Words) -> Iterator[str]:
     if summary.change:
-        yield words["since"].format(verdict=_verdict(summary.change, words))
+        branch = summary.change.a.git_branch
+        since = "since" if branch in (None, summary.run.git_branch) else "since_base"
+        yield words[since].format(branch=branch, verdict=_verdict(summary.change, words))
+        yield from _besides(summary.change, words)
         # Confirmation has more evidence about single evals than two runs do.
         if not summary.run.findings:
             yield from _lists(summary.change, ("regressed", "suspect", "fixed"), words)
@@ -110,10 +152,13 @@ def _findings(summary: ExperimentSummary, words: Words) -> Iterator[str]:
         return
     if found.suite_dropped:
         yield words["suite_dropped"]
+        yield from score_sentences(found.scores_dropped, words)
+    for name, assertions in islice(found.new_failures.items(), NAMED):
+        yield words["new_failure"].format(id=name, assertions="; ".join(assertions[:NAMED]))
     accepted = set(found.accepted)
     lists: dict[str, Sequence[str]] = {
         "confirmed": found.regressed,
-        "never_passed": found.never_passed,
+        "never_passed": [name for name in found.never_passed if name not in found.new_failures],
         "undecided": found.undecided,
         "excused": [name for name in found.excused if name not in accepted],
         "accepted": found.accepted,
@@ -127,9 +172,10 @@ def comparison_sentences(change: Comparison, words: Words = ENGLISH) -> list[str
     lines = [_verdict(change, words)]
     if change.confirmed:
         lines.append(words["confirmed_in_b"].format(ids=name_some(change.confirmed, words)))
+    lines += _besides(change, words)
     if change.paired and change.early_exit:
         lines.append(words["any_pass"])
-    if change.verdict == "no clear change":
+    if change.verdict == "no clear change" and change.paired:
         size = change.smallest_detectable
         lines.append(
             words["detectable"].format(points=f"{size * 100:.1f}")
@@ -138,6 +184,7 @@ def comparison_sentences(change: Comparison, words: Words = ENGLISH) -> list[str
         )
     lines += _lists(change, ("regressed", "suspect", "fixed", "improved", "flaky"), words)
     lines += _lists(change, ("left_out", "different_rows", "only_in_a", "only_in_b"), words)
+    lines += _lists(change, ("scores_only_in_a",), words)
     lines.append(words["errored_sides"].format(a=a.errored, b=b.errored))
     if a.passed_after_retry or b.passed_after_retry:
         lines.append(words["retried_sides"].format(a=a.passed_after_retry, b=b.passed_after_retry))
@@ -151,19 +198,71 @@ def comparison_sentences(change: Comparison, words: Words = ENGLISH) -> list[str
 def _verdict(change: Comparison, words: Words) -> str:
     if change.obstacle:
         left_out = len(change.left_out)
-        return words[change.obstacle].format(left_out=left_out, evals=left_out + change.paired)
+        compared = max([change.paired, *(one.paired for one in change.scores.values())])
+        return words[change.obstacle].format(left_out=left_out, evals=left_out + compared)
+    if name := _deciding_score(change):
+        figures = _score_figures(name, change.scores[name], words)
+    else:
+        figures = _rate_figures(change, words)
+    only_evals = change.regressed and change.verdict == "no clear change"
+    return words["only_evals" if only_evals else change.verdict].format(figures=figures)
+
+
+def _deciding_score(change: Comparison) -> str | None:
+    """The score that gave the verdict, unless the pass rate did."""
+    if change.obstacle or change.pass_rate_verdict == change.verdict:
+        return None
+    scores = change.scores
+    agreeing = [name for name, one in scores.items() if one.gates and one.verdict == change.verdict]
+    return min(agreeing, key=lambda name: scores[name].p_value)
+
+
+def _besides(change: Comparison, words: Words) -> Iterator[str]:
+    """The figures that matter and are not in the verdict's sentence."""
+    deciding = _deciding_score(change)
+    if deciding and change.paired:
+        yield words["pass_rate"].format(figures=_rate_figures(change, words))
+    yield from score_sentences({n: s for n, s in change.scores.items() if n != deciding}, words)
+
+
+def score_sentences(changes: Mapping[str, ScoreChange], words: Words = ENGLISH) -> list[str]:
+    """One for each clear change, the falls first. Time must move by a hundredth of a second."""
+    clear = [
+        (name, one)
+        for name, one in changes.items()
+        if one.verdict != "no clear change"
+        and (one.gates or name == COST or abs(one.difference) >= 0.01)
+    ]
+    clear.sort(key=lambda item: item[1].verdict != "worse")
+    return [
+        words[f"score_{one.verdict}"].format(figures=_score_figures(name, one, words))
+        for name, one in clear[:NAMED]
+    ]
+
+
+def _score_figures(name: str, change: ScoreChange, words: Words) -> str:
+    return words["score_figures"].format(
+        name=name,
+        a=amount(change.a),
+        b=amount(change.b),
+        difference=amount(change.difference, "+"),
+        interval=span(change.ci95, "+", words),
+        p=chance(change.p_value),
+        paired=change.paired,
+    )
+
+
+def _rate_figures(change: Comparison, words: Words) -> str:
     assert change.ci95 and change.difference is not None and change.p_value is not None
-    figures = words["figures"].format(
+    return words["figures"].format(
         a=percent(change.a.pass_rate or 0),
         b=percent(change.b.pass_rate or 0),
         difference=f"{change.difference * 100:+.1f}",
         low=f"{change.ci95[0] * 100:+.1f}",
         high=f"{change.ci95[1] * 100:+.1f}",
-        p="< 0.000001" if change.p_value < 1e-6 else f"= {change.p_value:.3g}",
+        p=chance(change.p_value),
         paired=change.paired,
     )
-    only_evals = change.regressed and change.verdict == "no clear change"
-    return words["only_evals" if only_evals else change.verdict].format(figures=figures)
 
 
 def _lists(change: Comparison, fields: Sequence[str], words: Words) -> Iterator[str]:
@@ -186,3 +285,22 @@ def counted(count: int, noun: str) -> str:
 def percent(rate: float) -> str:
     """Never rounded to 0% or 100%, which would hide a pass or a failure."""
     return f"{min(max(rate, 0.001), 0.999) if 0 < rate < 1 else rate:.1%}"
+
+
+def amount(value: float, sign: str = "") -> str:
+    """A number in any unit, to three digits or more. `sign` is "+" for a difference."""
+    size = abs(value)
+    if 100 <= size < 1e12:
+        return f"{value:{sign},.0f}"
+    return f"{value:{sign}.3f}" if 0.1 <= size <= 1 else f"{value:{sign}.3g}"
+
+
+def span(interval: Interval, sign: str = "", words: Words = ENGLISH) -> str:
+    low, high = (None if end is None else amount(end, sign) for end in interval)
+    if low is None:
+        return words["span_up_to" if high else "span_unknown"].format(high=high)
+    return words["span" if high else "span_from"].format(low=low, high=high)
+
+
+def chance(p_value: float) -> str:
+    return "< 0.000001" if p_value < 1e-6 else f"= {p_value:.3g}"
