@@ -68,14 +68,16 @@ class FormSearch:
     """
 
     def __init__(self, forms: Iterable[str]) -> None:
-        from ahocorasick_rs import BytesAhoCorasick
+        from ahocorasick_rs import BytesAhoCorasick, Implementation
 
         by_key: dict[bytes, list[str]] = {}
         for form in forms:
             by_key.setdefault(_unwrapped(form)[-_KEY_BYTES:], []).append(form)
         self._keyless = by_key.pop(b"", [])
         self._forms = list(by_key.values())
-        self._automaton = BytesAhoCorasick(list(by_key))
+        # A DFA searches three times as fast, and is slow to build for many keys.
+        kind = Implementation.DFA if len(by_key) < 2000 else None
+        self._automaton = BytesAhoCorasick(list(by_key), implementation=kind)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         hits = self._automaton.find_matches_as_indexes(_unwrapped(text), overlapping=True)

@@ -32,6 +32,10 @@ _LOGIN = re.compile(r"[\w+.:-]+://(([^:/@]*)(?::(?!\d{1,5}[/?])(.*))?)@[^@]*")
 # Each finds a credential by what stands around it, in any text that has the marker.
 _IN_URL = r"[^\s/?#\"<>\\{}]"
 _RANDOM = r"(?=[\w%.~+/=-]{0,64}\d)([\w%.~+/=-]{16,})"
+_KEY_IN_QUERY = (
+    r"(?i:(?:api|access|auth|client|subscription|x-amz-security|x-amz|x-goog)?[_-]?"
+    rf"(?:key|token|secret|password|sig|signature))={_RANDOM}"
+)
 _IN_PLAIN_VIEW = (
     # A password, but neither a port, a template's variable, asterisks nor the word itself.
     (
@@ -43,17 +47,10 @@ _IN_PLAIN_VIEW = (
     ),
     # A token in the user's place, as git has it.
     ("@", re.compile(r"://(?=[\w-]{0,64}\d)([\w-]{20,})(?::[\w-]*)?@")),
-    (
-        "://",
-        re.compile(
-            r"[?&](?i:(?:api|access|auth|client|subscription|x-amz-security|x-amz|x-goog)?[_-]?"
-            rf"(?:key|token|secret|password|sig|signature))={_RANDOM}"
-        ),
-    ),
-    (
-        "uthorization",
-        re.compile(r"uthorization[\\\"':=, b]{1,8}Basic ([A-Za-z0-9+/]{8,}=*)"),
-    ),
+    # Two patterns, since one that starts with a single character is found much faster.
+    ("://", re.compile(rf"\?{_KEY_IN_QUERY}")),
+    ("://", re.compile(f"&{_KEY_IN_QUERY}")),
+    ("uthorization", re.compile(r"uthorization[\\\"':=, b]{1,8}Basic ([A-Za-z0-9+/]{8,}=*)")),
     ("uthorization", re.compile(rf"uthorization[\\\"':=, b]{{1,8}}(?i:bearer|token) {_RANDOM}")),
 )
 
