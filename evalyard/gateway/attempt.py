@@ -20,7 +20,7 @@ from evalyard.model.errors import AgentError
 from evalyard.model.model_call import ModelCall, Role
 from evalyard.model.usage import Usage
 from evalyard.scoring.cost import Prices
-from evalyard.scoring.tokens import chat_usage
+from evalyard.scoring.tokens import read_usage
 
 Provider = Callable[[Call], Awaitable[Response]]
 """Answers a call: a real provider, or recordings in its place."""
@@ -311,11 +311,9 @@ def _usage_of(call: Call) -> Usage | None:
     model = reply.get("model") or reply.get("modelVersion") or call.model
     if call.format and call.format.name == "moderations":  # It is free, and reports no usage.
         return Usage(input_tokens=0, output_tokens=0, requests=1, cost_usd=0.0)
+    model = model if isinstance(model, str) else None
     counts = reply.get("usage") or reply.get("usageMetadata")
-    try:
-        usage = chat_usage(counts, model)
-    except (ValueError, TypeError):  # Counts that are no counts are unknown.
-        return None
+    usage = read_usage(counts, model, endpoint=call.endpoint.shown)
     if usage and call.format and call.format.name == "embeddings":
         usage = usage.model_copy(update={"output_tokens": 0})
     if usage and call.free:

@@ -16,15 +16,20 @@ class Usage(InputModel):
 
     `cost_usd` is what was billed, never an estimate. `model` is the one that answered, and
     `per_request` splits the total, because long-context prices depend on one request's size.
+    `cache_write_1h_tokens` is the part of the cache writes that is kept for an hour, and `endpoint`
+    is the base URL that was asked. Both bear on the price, as do the provider's `web_searches`.
     """
 
     input_tokens: NonNegativeInt | None = None
     output_tokens: NonNegativeInt | None = None
     cache_read_tokens: NonNegativeInt | None = None
     cache_write_tokens: NonNegativeInt | None = None
+    cache_write_1h_tokens: NonNegativeInt | None = None
+    web_searches: NonNegativeInt | None = None
     requests: NonNegativeInt | None = None
     cost_usd: Dollars | None = None
     model: str | None = None
+    endpoint: str | None = None
     per_request: tuple["Usage", ...] = ()
 
 
@@ -54,6 +59,8 @@ def total_usage(usages: Iterable[Usage | None]) -> Usage:
         output_tokens=sum_known(part.output_tokens for part in parts),
         cache_read_tokens=sum_known(part.cache_read_tokens for part in parts),
         cache_write_tokens=sum_known(part.cache_write_tokens for part in parts),
+        cache_write_1h_tokens=sum_known(part.cache_write_1h_tokens for part in parts),
+        web_searches=sum_known(part.web_searches for part in parts),
         requests=sum_known(part.requests for part in parts),
         cost_usd=None if None in billed else sum_known(billed),
         per_request=tuple(one for part in parts for one in part.per_request or (part,)),

@@ -14,7 +14,11 @@ class SubagentCall(ToolCall):
 
 
 class CallPairing:
-    """One session's calls of one kind. A result closes the latest open call with its id."""
+    """One session's calls of one kind.
+
+    Calls that are made together are a batch. Where several open calls have a result's id, it closes
+    the first of them in the latest batch.
+    """
 
     def __init__(
         self,
@@ -24,18 +28,25 @@ class CallPairing:
     ) -> None:
         self.calls: list[ToolCall] = []
         self._call, self._opening, self._closing = call, opening, closing
-        self._open: dict[str, list[int]] = {}
+        self._open: dict[str, list[list[int]]] = {}
 
     def add(self, record: TurnRecord) -> tuple[ToolCall, ...]:
         """Takes in a turn and returns its view: the calls that it made or closed."""
         touched: dict[int, None] = {}
+        batch: dict[str, list[int]] = {}
         for event in record.turn.events:
             if isinstance(event, self._opening):
                 position = self._append(record, vars(event))
-                self._open.setdefault(event.call_id, []).append(position)
+                if event.call_id not in batch:
+                    batch[event.call_id] = []
+                    self._open.setdefault(event.call_id, []).append(batch[event.call_id])
+                batch[event.call_id].append(position)
                 touched[position] = None
             elif isinstance(event, self._closing):
                 touched[self._close(record, event)] = None
+                batch = {}
+            elif event.type == "message":
+                batch = {}
         return tuple(self.calls[position] for position in touched)
 
     def _append(self, record: TurnRecord, fields: dict[str, Any]) -> int:
@@ -44,8 +55,10 @@ class CallPairing:
         return len(self.calls) - 1
 
     def _close(self, record: TurnRecord, result: ActionResult | SubagentCompleted) -> int:
-        if still_open := self._open.get(result.call_id):
-            position = still_open.pop()
+        if batches := self._open.get(result.call_id):
+            position = batches[-1].pop(0)
+            if not batches[-1]:
+                batches.pop()
         else:
             position = self._append(record, {"call_id": result.call_id, "name": UNKNOWN})
         outcome = {"output": result.output, "status": result.status}

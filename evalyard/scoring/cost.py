@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from evalyard.model.usage import Price, Usage
-from evalyard.scoring.price_list import PriceList, at_price
+from evalyard.scoring.price_list import PriceList
 
 
 class Prices:
@@ -25,6 +25,8 @@ class Prices:
         total = 0.0
         for request in requests:
             answered = request.model or usage.model
+            if usage.endpoint and not request.endpoint:
+                request = request.model_copy(update={"endpoint": usage.endpoint})
             # The name asked for is an alias of the model that answered, but not of a helper model.
             helper = several_models and answered and model and _bare(model) not in answered
             names = [name for name in (answered, None if helper else model) if name]
@@ -40,7 +42,7 @@ class Prices:
             return None
         for key in (*names, *map(_wildcard, names)):
             if key in self._pricing:
-                return at_price(usage, self._pricing[key])
+                return _at_price(usage, self._pricing[key])
         for name in names:
             if (cost := self._listed.cost(usage, name)) is not None:
                 return cost
@@ -55,6 +57,17 @@ class Prices:
                 f"define_config(pricing={{{name!r}: "
                 "{'input_per_mtok': ..., 'output_per_mtok': ...}})."
             )
+
+
+def _at_price(usage: Usage, price: Price) -> float:
+    fallback = price.input_per_mtok
+    buckets = (
+        (usage.input_tokens, price.input_per_mtok),
+        (usage.output_tokens, price.output_per_mtok),
+        (usage.cache_read_tokens, price.cache_read_per_mtok),
+        (usage.cache_write_tokens, price.cache_write_per_mtok),
+    )
+    return sum((n or 0) * (fallback if rate is None else rate) for n, rate in buckets) / 1e6
 
 
 def _bare(name: str) -> str:

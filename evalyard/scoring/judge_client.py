@@ -10,7 +10,7 @@ from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage
 from evalyard.runtime.secrets import clip, read_secret, remember_address
 from evalyard.scoring.fields import get
-from evalyard.scoring.tokens import chat_usage
+from evalyard.scoring.tokens import read_usage
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -133,6 +133,6 @@ class Line:
 
 def _usage(response: Any, model: str | None) -> Usage:
     """A request that reports no usage still counts, and makes the cost unknown."""
-    usage = chat_usage(get(response, "usage"), model) or Usage(requests=1, model=model)
+    usage = read_usage(get(response, "usage"), model) or Usage(requests=1, model=model)
     is_embedding = get(response, "object") == "list"
     return usage.model_copy(update={"output_tokens": 0}) if is_embedding else usage

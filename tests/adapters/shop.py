@@ -48,5 +48,6 @@ def assert_billed(turn, requests, model="gpt-5.4-mini", bill=BILL):
     """The turn is whole, and has the bill of exactly this many requests, each on its own."""
     assert turn.events_complete is True
     one = bill.model_copy(update={"requests": 1, "model": model})
-    assert list(turn.usage.per_request or [turn.usage]) == [one] * requests
+    parts = turn.usage.per_request or [turn.usage]
+    assert [part.model_copy(update={"endpoint": None}) for part in parts] == [one] * requests
     assert (turn.usage.input_tokens, turn.usage.model) == (100 * requests, model)

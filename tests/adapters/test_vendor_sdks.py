@@ -92,7 +92,7 @@ def test_tool_output_and_user_text_are_never_assistant_messages():
             {"role": "assistant", "content": None, "refusal": "I cannot."},
         ]
     )
-    assert gist(turn) == [("c1", "track", {}), ("c1", "completed"), "I cannot."]
+    assert gist(turn) == [("c1", "track", {}), ("c1", "completed"), "I cannot.", ("error",)]
     assert (turn.events[1].output, turn.usage, turn.events_complete) == ("late", None, True)
 
 

@@ -33,7 +33,8 @@ def prompt(tokens, **fields):
         (prompt(M, cost_usd=0), "acme/big", 0),
         (prompt(100_000), "claude-sonnet-4-5", 0.3),
         (prompt(100_000), "anthropic/claude-sonnet-4-5", 0.3),
-        (prompt(M), "anthropic:claude-sonnet-4-5", 6),
+        (prompt(M, requests=1), "anthropic:claude-sonnet-4-5", 6),
+        (prompt(M), "anthropic:claude-sonnet-4-5", 3),
         (total_usage([prompt(100_000)] * 10), "claude-sonnet-4-5", 3),
         (total_usage([prompt(M, model="acme/big"), prompt(M, model="acme/x")]), "acme/big", 3),
         (total_usage([prompt(M, model="acme/big"), prompt(M, model="unheard")]), "acme/big", None),
@@ -69,7 +70,7 @@ def test_remembered_prices_are_the_librarys(home):
             wanted = genai_prices.calc_price(theirs, model, provider_id=provider).total_price
         except LookupError:
             continue
-        ours = Usage(input_tokens=fresh, output_tokens=output, **cached)
+        ours = Usage(input_tokens=fresh, output_tokens=output, requests=1, **cached)
         for _ in ("looked up", "remembered"):
             assert PriceList().cost(ours, f"{provider}/{model}") == pytest.approx(float(wanted))
         compared += 1

@@ -194,7 +194,7 @@ async def test_a_result_closes_the_latest_open_call_of_its_session():
         closing.called_tool("second", input={"n": 2}, status="failed")
         t.called_tool("first", status="pending")
 
-    opening = turn(tool("first", None, "pending"), tool("second", {"n": 2}, "pending"))
+    opening = turn(tool("first", None, "pending"), "Again.", tool("second", {"n": 2}, "pending"))
     done = await attempt(test, {"open": opening, "close": turn(result("c", "failed"))})
     assert done.statuses == ["passed", "passed"]
 

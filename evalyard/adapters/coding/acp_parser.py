@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from evalyard.adapters.coding.transcript import Json, read_json_lines
 from evalyard.adapters.converters.reading import text_of
+from evalyard.adapters.converters.statuses import tool_result
+from evalyard.adapters.converters.turns import said
 from evalyard.model.events import (
     ActionCalled,
     ActionResult,
@@ -70,7 +72,14 @@ class AcpTranscript:
     def take(self, lines: Iterable[str], asking: Sequence[Json] = ()) -> tuple[list[Event], bool]:
         """The events of these lines and open requests, and whether every line was understood."""
         understood = read_json_lines(lines, self._read)
-        events = [it.event() if isinstance(it, _ToolCallParts) else it for it in self._entries]
+        events: list[Event] = []
+        for entry in self._entries:
+            if isinstance(entry, _ToolCallParts):
+                events.append(entry.event())
+            elif isinstance(entry, Message):
+                events += said(entry.text)
+            else:
+                events.append(entry)
         self._entries = []
         return [*events, *map(self._request, asking)], understood
 
@@ -114,11 +123,11 @@ class AcpTranscript:
             call = self._calls[id] = _ToolCallParts(id, str(name))
             self._entries.append(call)
         call.fields |= {key: value for key, value in update.items() if value is not None}
-        if status in ("completed", "failed") and not call.closed:
-            call.closed = True
+        if status and not call.closed:
             printed = text_of([get(part, "content") for part in call.fields.get("content", ())])
-            output = printed or call.fields.get("rawOutput")
-            self._entries.append(ActionResult(call_id=id, output=output, status=status))
+            result = tool_result(id, printed or call.fields.get("rawOutput"), status)
+            self._entries += result
+            call.closed = bool(result)
 
     def _request(self, asked: Json) -> InputRequested:
         call = self._calls[asked["toolCall"]["toolCallId"]]

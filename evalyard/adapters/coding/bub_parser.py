@@ -20,7 +20,7 @@ from evalyard.model.events import (
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
 from evalyard.scoring.fields import get
-from evalyard.scoring.tokens import chat_usage, combined
+from evalyard.scoring.tokens import combined, read_usage
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 _EXIT_CODE = re.compile(r"command exited with code (-?\d+)")
@@ -76,7 +76,7 @@ class _BubRun:
                 raise KeyError(unknown)
 
     def _answer(self, line: Json) -> Iterator[Event]:
-        self.requests.append(chat_usage(line["usage"], line["model"]))
+        self.requests.append(read_usage(line["usage"], line["model"]))
         if get(self._model_error, "overflow"):  # It has dropped its history and tried again.
             yield Compaction(reason="context_length_exceeded")
         self._model_error = None

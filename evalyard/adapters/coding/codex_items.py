@@ -7,13 +7,14 @@ from typing import Any
 
 from evalyard.adapters.coding.transcript import Json
 from evalyard.adapters.converters.reading import output_of, text_of
+from evalyard.adapters.converters.statuses import tool_result
+from evalyard.adapters.converters.turns import said
 from evalyard.model.events import (
     ActionCalled,
     ActionResult,
     Compaction,
     ErrorEvent,
     Event,
-    Message,
     SubagentCalled,
     Thinking,
 )
@@ -26,7 +27,7 @@ def item_events(item: Json) -> list[Event]:
     """Raises `KeyError` for a type that it does not know."""
     match item["type"].replace("_", "").lower():
         case "agentmessage":
-            return [Message(role="assistant", text=text_of(first(item, "text", "content")))]
+            return said(text_of(first(item, "text", "content")))
         case "reasoning":
             text = text_of(first(item, "text", "summary_text"))
             return [Thinking(text=text)] if text else []
@@ -70,10 +71,7 @@ def _action(
     item: Json, name: str, tool: str | None, input: Any, output: Any = None
 ) -> Iterator[Event]:
     yield ActionCalled(call_id=item["id"], name=name, tool=tool, input=input)
-    status = item.get("status", "completed")
-    if status != "in_progress":
-        outcome = {"completed": "completed", "declined": "rejected"}.get(status, "failed")
-        yield ActionResult(call_id=item["id"], output=output, status=outcome)  # type: ignore[arg-type]
+    yield from tool_result(item["id"], output, item.get("status"))
 
 
 def _command(item: Json) -> Iterator[Event]:

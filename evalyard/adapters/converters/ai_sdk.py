@@ -5,11 +5,10 @@ from itertools import takewhile
 from typing import Any
 
 from evalyard.adapters.converters.reading import need
+from evalyard.adapters.converters.statuses import cut_short, tool_result
 from evalyard.adapters.converters.turns import (
-    ResultStatus,
     approval,
     called,
-    cut_short,
     said,
     thought,
     whole_turn,
@@ -20,12 +19,6 @@ from evalyard.model.usage import Usage
 from evalyard.scoring.fields import first, get
 from evalyard.scoring.tokens import combined, inclusive_usage
 
-_STATUS: dict[str, ResultStatus] = {
-    "execution-denied": "rejected",
-    "error-text": "failed",
-    "error-json": "failed",
-}
-
 
 def from_ai_sdk(steps: Any) -> Turn:
     """A result's `steps` as JSON, or an object that has them. An approval request makes it wait."""
@@ -34,7 +27,9 @@ def from_ai_sdk(steps: Any) -> Turn:
         raise ValueError("An AI SDK result has at least one step, and this has none.")
     # The results of calls that were approved or refused come before the first step's content.
     answered = takewhile(lambda message: message["role"] == "tool", _messages(steps[0]))
-    events: list[Event] = [_result(part) for message in answered for part in message["content"]]
+    events: list[Event] = [
+        event for one in answered for part in one["content"] for event in _result(part)
+    ]
     events += [event for step in steps for part in _parts(step) for event in _events(part, step)]
     failure = cut_short(get(steps[-1], "finishReason"))
     return whole_turn(events, combined(map(_usage, steps)), failure=failure)
@@ -64,7 +59,7 @@ def _events(part: Any, step: Any) -> Iterator[Event]:
             yield from thought(get(part, "text"))
         case "tool-call":
             yield called(call_id, get(part, "toolName"), first(part, "input", "args"))
-        case "tool-result":
+        case "tool-result" if not get(part, "preliminary"):
             output = first(part, "output", "result")
             yield ActionResult(call_id=call_id, output=output, status="completed")
         case "tool-error":
@@ -75,12 +70,9 @@ def _events(part: Any, step: Any) -> Iterator[Event]:
             yield approval(get(part, "approvalId"), get(call, "toolName"), get(call, "input"))
 
 
-def _result(part: Any) -> ActionResult:
+def _result(part: Any) -> list[Event]:
     output = get(part, "output")
-    status = _STATUS.get(get(output, "type"), "completed")
-    return ActionResult(
-        call_id=part["toolCallId"], output=first(output, "value", "reason"), status=status
-    )
+    return tool_result(part["toolCallId"], first(output, "value", "reason"), get(output, "type"))
 
 
 def _told_to_model(step: Any, call_id: str) -> Any:

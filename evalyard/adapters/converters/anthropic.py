@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalyard.adapters.converters.reading import need, output_of, plain, refuse_foreign_call
-from evalyard.adapters.converters.turns import called, cut_short, ended, said, thought, whole_turn
+from evalyard.adapters.converters.statuses import cut_short
+from evalyard.adapters.converters.turns import called, ended, said, thought, whole_turn
 from evalyard.model.events import ActionResult, Compaction, Event
 from evalyard.model.turn import Turn
 from evalyard.scoring.fields import get
-from evalyard.scoring.tokens import anthropic_usage, combined
+from evalyard.scoring.tokens import combined, read_usage
 
 
 def from_anthropic_message(message: Any, *more: Any) -> Turn:
@@ -16,11 +17,14 @@ def from_anthropic_message(message: Any, *more: Any) -> Turn:
     messages = [message, *more]
     answers = [one for one in messages if get(one, "role") != "user"]
     last = answers[-1] if answers else None
+    failure = cut_short(get(last, "stop_reason"))
+    if failure and (explanation := get(last, "stop_details", "explanation")):
+        failure += f" {explanation}"
     return whole_turn(
         (event for one in messages for event in _events(one)),
-        combined(anthropic_usage(get(one, "usage"), get(one, "model")) for one in answers),
+        combined(read_usage(get(one, "usage"), get(one, "model")) for one in answers),
         data=plain(get(last, "parsed_output")),
-        failure=cut_short(get(last, "stop_reason")),
+        failure=failure,
     )
 
 

@@ -1,21 +1,25 @@
 """OpenAI's chat completions."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 from evalyard.adapters.converters.reading import (
     need,
     output_of,
     plain,
+    refusal_in,
     refuse_foreign_call,
     text_of,
 )
-from evalyard.adapters.converters.turns import called, cut_short, said, thought, whole_turn
-from evalyard.model.events import ActionResult, Event
+from evalyard.adapters.converters.statuses import cut_short, tool_result
+from evalyard.adapters.converters.turns import called, refused, said, thought, whole_turn
+from evalyard.model.events import ActionCalled, ActionResult, Event
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
+from evalyard.scoring.calls import UNKNOWN
 from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import chat_usage, combined
+from evalyard.scoring.tokens import combined, read_usage
 
 
 def from_chat_completion(completion: Any) -> Turn:
@@ -36,31 +40,42 @@ def from_chat_messages(messages: Iterable[Any]) -> Turn:
         if choices := get(item, "choices"):
             choice = choices[0]
             events += _assistant_events(need(choice, "message", "a whole chat completion"))
-            usages.append(chat_usage(get(item, "usage"), get(item, "model")))
+            usages.append(read_usage(get(item, "usage"), get(item, "model")))
         else:
-            events += _events(item)
+            events += list(_events(item, events))
             if get(item, "role") == "assistant":
                 usages.append(None)
     return whole_turn(
         events,
         combined(usages),
         data=plain(get(choice, "message", "parsed")),
-        failure=cut_short(get(choice, "finish_reason")),
+        failure=cut_short(get(choice, "finish_reason"), get(choice, "native_finish_reason")),
     )
 
 
-def _events(message: Any) -> Iterator[Event]:
+def _events(message: Any, earlier: list[Event]) -> Iterator[Event]:
     match need(message, "role", "a chat message or a completion with a choice"):
         case "assistant":
             yield from _assistant_events(message)
         case "tool" | "function":
-            yield ActionResult(
-                call_id=first(message, "tool_call_id", "name", "tool_name"),
-                output=output_of(get(message, "content")),
-                status="completed",
-            )
+            call_id = get(message, "tool_call_id") or _answered_call(message, earlier)
+            status = "failed" if get(message, "is_error") else get(message, "status")
+            yield from tool_result(call_id, output_of(get(message, "content")), status)
         case role if role not in ("system", "developer", "user"):
             raise TypeError(f"Expected OpenAI's chat messages, but one has the role {role!r}.")
+
+
+def _answered_call(reply: Any, earlier: list[Event]) -> str:
+    """For a tool's reply with no id: the first open call of the latest batch with its name."""
+    name = first(reply, "name", "tool_name")
+    batch: list[ActionCalled] = []
+    for previous, event in pairwise([None, *earlier]):
+        if isinstance(event, ActionCalled):
+            batch = [*batch, event] if isinstance(previous, ActionCalled) else [event]
+        elif isinstance(event, ActionResult):
+            closed = next((call for call in batch if call.call_id == event.call_id), None)
+            batch = [call for call in batch if call is not closed]
+    return next((call.call_id for call in batch if name in (None, call.name)), name or UNKNOWN)
 
 
 def _assistant_events(message: Any) -> Iterator[Event]:
@@ -69,8 +84,10 @@ def _assistant_events(message: Any) -> Iterator[Event]:
         if get(part, "type") == "tool_use":
             raise TypeError("This message is in Anthropic's form. Use from_anthropic_message.")
         refuse_foreign_call(part)
-    yield from thought(text_of(first(message, "reasoning_content", "reasoning")))
-    yield from said(text_of(content) or get(message, "refusal"))
+        yield from thought(text_of(get(part, "thinking")))
+    yield from thought(text_of(first(message, "reasoning_content", "reasoning", "thinking")))
+    yield from said(text_of(content))
+    yield from refused(get(message, "refusal") or refusal_in(content))
     for call in get(message, "tool_calls") or ():
         tool = first(call, "function", "custom")
         name = need(tool, "name", "a tool call with a function")

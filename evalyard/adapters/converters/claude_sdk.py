@@ -5,6 +5,7 @@ from typing import Any
 
 from evalyard.adapters.converters.anthropic import content_events
 from evalyard.adapters.converters.claude_usage import turn_usage
+from evalyard.adapters.converters.statuses import cut_short
 from evalyard.adapters.converters.turns import approval, ended, whole_turn
 from evalyard.gateway.errors import error_for_status
 from evalyard.model.errors import AgentError
@@ -67,7 +68,7 @@ def trouble_of(result: Any) -> AgentError | None:
 def _failure(result: Any) -> str | None:
     subtype = get(result, "subtype") or "success"
     if not get(result, "is_error") and subtype == "success":
-        return None
+        return cut_short(get(result, "stop_reason"))
     detail = "; ".join(get(result, "errors") or ()) or get(result, "result")
     return f"{subtype}: {detail}" if detail else subtype
 

@@ -4,12 +4,13 @@ Its messages give each request's exact input but only the opening of its output,
 give exact totals. Its dollar figures are estimates from list prices, so they are not `cost_usd`.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from evalyard.model.usage import Usage, total_usage
 from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import anthropic_usage, combined, remainder
+from evalyard.scoring.tokens import combined, read_usage, remainder
 
 _THIS_TURN = "model_usage_since_last_result"
 
@@ -33,7 +34,7 @@ def _requests(messages: list[Any]) -> list[Usage]:
         body = get(message, "message") or message
         model = get(body, "model")
         if model not in (None, "<synthetic>") and (request := first(body, "id", "message_id")):
-            requests[request] = anthropic_usage(get(body, "usage"), model)
+            requests[request] = read_usage(get(body, "usage"), model)
     return [usage for usage in requests.values() if usage]
 
 
@@ -43,7 +44,7 @@ def _totals(messages: list[Any], results: list[Any], requests: list[Usage]) -> l
         return _by_model([get(result, _THIS_TURN) for result in results])
     if results and any(get(message, "parent_tool_use_id") for message in messages):
         return _session_totals(messages, results[-1], requests)
-    main = combined(anthropic_usage(get(result, "usage"), None) for result in results)
+    main = combined(read_usage(get(result, "usage")) for result in results)
     model = requests[0].model if requests else None
     return [main.model_copy(update={"model": model})] if main else []
 
@@ -55,7 +56,7 @@ def _session_totals(messages: list[Any], result: Any, requests: list[Usage]) -> 
     subagent's last may show only in its report.
     """
     session = _by_model([first(result, "model_usage", "modelUsage")])
-    reports = [anthropic_usage(get(one, "tool_use_result", "usage"), None) for one in messages]
+    reports = [read_usage(get(one, "tool_use_result", "usage"), None) for one in messages]
     this_turn = _prompt_size(requests), _prompt_size([*requests, *reports])
     return session if _prompt_size(session) in this_turn else []
 
@@ -64,8 +65,14 @@ def _by_model(reports: list[Any]) -> list[Usage]:
     parts: dict[str, list[Usage | None]] = {}
     for report in reports:
         for model, usage in (report or {}).items():
-            parts.setdefault(model, []).append(anthropic_usage(usage, model))
+            parts.setdefault(model, []).append(read_usage(_as_anthropic(usage), model))
     return [total for usages in parts.values() if (total := combined(usages))]
+
+
+def _as_anthropic(totals: Any) -> dict[str, Any]:
+    """Claude Code spells its totals in camel case."""
+    usage = {re.sub("(?=[A-Z])", "_", name).lower(): count for name, count in totals.items()}
+    return usage | {"server_tool_use": {"web_search_requests": usage.get("web_search_requests")}}
 
 
 def _prompt_size(usages: Iterable[Usage | None]) -> int:

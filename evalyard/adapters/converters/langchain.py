@@ -4,12 +4,13 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from evalyard.adapters.converters.langgraph import interrupt_requests
-from evalyard.adapters.converters.reading import need, output_of, plain, text_of
+from evalyard.adapters.converters.reading import need, output_of, plain, refusal_in, text_of
+from evalyard.adapters.converters.responses import response_failure
+from evalyard.adapters.converters.statuses import cut_short, tool_result
 from evalyard.adapters.converters.turns import (
     REJECT,
     called,
-    cut_short,
-    ended,
+    refused,
     said,
     thought,
     whole_turn,
@@ -19,8 +20,9 @@ from evalyard.model.turn import InputResponse, Turn
 from evalyard.model.usage import Usage
 from evalyard.scoring.calls import UNKNOWN
 from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import combined, inclusive_usage
+from evalyard.scoring.tokens import combined, inclusive_usage, read_usage
 
+_STOP_KEYS = ("finish_reason", "native_finish_reason", "stop_reason", "stopReason", "done_reason")
 _KINDS = {"assistant": "ai", "AIMessageChunk": "ai", "user": "human"}
 _REFUSAL = "User rejected the tool call"  # The words of `HumanInTheLoopMiddleware`.
 
@@ -42,14 +44,15 @@ def from_langchain_messages(
     earlier = [] if since in (..., None) else _messages(since)
     new = _new(messages, earlier)
     rejections = {answer.request_id for answer in responses or () if answer.option_id == REJECT}
-    refused = {call for asked, call in _requests(since, earlier) if asked.request.id in rejections}
+    denied = {call for asked, call in _requests(since, earlier) if asked.request.id in rejections}
     answers = [message for message in new if _kind(message) == "ai"]
     metadata = get(answers[-1], "response_metadata") if answers else None
     return whole_turn(
-        [*_events(new, refused), *(asked for asked, _ in _requests(result, messages))],
+        [*_events(new, denied), *(asked for asked, _ in _requests(result, messages))],
         combined(map(_usage, answers)),
         data=plain(get(_state(result), "structured_response")),
-        failure=cut_short(first(metadata, "finish_reason", "stop_reason")),
+        failure=response_failure(metadata)
+        or cut_short(*(get(metadata, key) for key in _STOP_KEYS)),
     )
 
 
@@ -83,20 +86,20 @@ def _new(messages: list[Any], earlier: list[Any]) -> list[Any]:
     return [message for message in messages if get(message, "id") not in seen]
 
 
-def _events(messages: list[Any], refused: Container[str | None] = ()) -> Iterator[Event]:
+def _events(messages: list[Any], denied: Container[str | None] = ()) -> Iterator[Event]:
     for message in messages:
         if _kind(message) == "ai":
             yield from _answer_events(message)
         elif _kind(message) == "tool":
-            yield _result(message, get(message, "content"), refused)
+            yield from _result(message, get(message, "content"), denied)
 
 
-def _result(reply: Any, content: Any, refused: Container[str | None] = ()) -> ActionResult:
+def _result(reply: Any, content: Any, denied: Container[str | None] = ()) -> list[Event]:
     call_id, output = get(reply, "tool_call_id"), output_of(content)
-    failed = get(reply, "status") == "error"
-    if call_id in refused or (failed and str(output).startswith(_REFUSAL)):
-        return ActionResult(call_id=call_id, output=output, status="rejected")
-    return ActionResult(call_id=call_id, output=output, status=ended(failed))
+    status = get(reply, "status")
+    if call_id in denied or (status == "error" and str(output).startswith(_REFUSAL)):
+        status = "rejected"
+    return tool_result(call_id, output, status)
 
 
 def _answer_events(message: Any) -> Iterator[Event]:
@@ -107,8 +110,9 @@ def _answer_events(message: Any) -> Iterator[Event]:
         if get(block, "type") in ("server_tool_call", "server_tool_use"):
             yield called(get(block, "id"), get(block, "name"), first(block, "args", "input"))
         elif get(block, "type") == "server_tool_result":
-            yield _result(block, get(block, "output"))
+            yield from _result(block, get(block, "output"))
     yield from said(text_of(blocks))
+    yield from refused(get(message, "additional_kwargs", "refusal") or refusal_in(blocks))
     for call in [*(get(message, "tool_calls") or ()), *(get(message, "invalid_tool_calls") or ())]:
         tool = get(call, "function") or call  # A graph may keep its messages in OpenAI's form.
         name = get(tool, "name") or UNKNOWN
@@ -129,11 +133,17 @@ def _requests(result: Any, messages: list[Any]) -> Iterator[tuple[InputRequested
 
 
 def _usage(message: Any) -> Usage | None:
+    """The provider's own counts say more than the library's, but a stream does not keep them."""
+    metadata = get(message, "response_metadata")
+    model = first(metadata, "model_name", "model")
+    if reported := read_usage(first(metadata, "token_usage", "usage"), model):
+        return reported
     usage = get(message, "usage_metadata")
     return inclusive_usage(
         get(usage, "input_tokens"),
         get(usage, "output_tokens"),
         get(usage, "input_token_details", "cache_read"),
         get(usage, "input_token_details", "cache_creation"),
-        first(get(message, "response_metadata"), "model_name", "model"),
+        model,
+        cache_write_1h=get(usage, "input_token_details", "ephemeral_1h_input_tokens"),
     )

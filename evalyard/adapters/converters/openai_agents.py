@@ -1,18 +1,23 @@
 """The OpenAI Agents SDK."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from evalyard.adapters.converters.reading import need, plain
-from evalyard.adapters.converters.responses import call_id, item_events
-from evalyard.adapters.converters.turns import ResultStatus, approval, ended, whole_turn
-from evalyard.model.events import ActionResult, Event, SubagentCalled, SubagentCompleted
+from evalyard.adapters.converters.responses import call_id, item_events, response_failure
+from evalyard.adapters.converters.statuses import tool_result
+from evalyard.adapters.converters.turns import approval, whole_turn
+from evalyard.model.events import Event, SubagentCalled, SubagentCompleted
 from evalyard.model.turn import Turn
 from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import chat_usage, combined
+from evalyard.scoring.tokens import combined, read_usage
 
 # The SDK marks a failed or refused call only by the text that it hands to the model.
-_TOOL_ERROR = "An error occurred while running the tool"
+_TOOL_ERROR = re.compile(
+    r"An error occurred while (running the tool|parsing tool arguments)"
+    r"|Tool '.+' (timed out after \S+ seconds|not found)\.$"
+)
 _NOT_APPROVED = "Tool execution was not approved."
 
 
@@ -34,6 +39,7 @@ def from_openai_agents(result: Any, *, since: Any = ..., model: str | None = Non
             "from_openai_agents(result, since=paused)."
         )
     refused = {call_id(call) for call in asked if _is_refused(result, call)}
+    refused |= _blocked_by_guardrails(result, items)
     new = items[len(get(since, "new_items") or ()) :]
     events = [event for item in new for event in _events(item, refused)]
     events += [
@@ -43,7 +49,10 @@ def from_openai_agents(result: Any, *, since: Any = ..., model: str | None = Non
     output = get(result, "final_output")
     data = None if isinstance(output, str) else plain(output)
     requests = _requests(result)[len(_requests(since)) :]
-    return whole_turn(events, combined(chat_usage(one, model) for one in requests), data=data)
+    usage = combined(read_usage(one, model) for one in requests)
+    messages = [get(item, "raw_item") for item in new if get(item, "type") == "message_output_item"]
+    failure = response_failure(messages[-1]) if messages else None
+    return whole_turn(events, usage, data=data, failure=failure)
 
 
 def _input(call: Any) -> Any:
@@ -53,6 +62,13 @@ def _input(call: Any) -> Any:
 def _is_refused(result: Any, call: Any) -> bool:
     is_approved = get(result, "context_wrapper", "is_tool_approved")
     return callable(is_approved) and is_approved(get(call, "name") or "", call_id(call)) is False
+
+
+def _blocked_by_guardrails(result: Any, items: list[Any]) -> set[str]:
+    """The calls that never ran, because a guardrail answered the model in their place."""
+    checks = get(result, "tool_input_guardrail_results") or ()
+    answers = list(filter(None, (get(one, "output", "behavior", "message") for one in checks)))
+    return {call_id(get(item, "raw_item")) for item in items if get(item, "output") in answers}
 
 
 def _events(item: Any, refused: set[str]) -> Iterator[Event]:
@@ -66,17 +82,15 @@ def _events(item: Any, refused: set[str]) -> Iterator[Event]:
             yield SubagentCompleted(call_id=call_id(raw), status="completed")
         case "tool_call_output_item":
             output = plain(get(raw if get(item, "output") is None else item, "output"))
-            yield ActionResult(
-                call_id=call_id(raw), output=output, status=_status(raw, output, refused)
-            )
+            yield from tool_result(call_id(raw), output, _status(raw, output, refused))
         case _:
             yield from item_events(raw)
 
 
-def _status(raw: Any, output: Any, refused: set[str]) -> ResultStatus:
+def _status(raw: Any, output: Any, refused: set[str]) -> Any:
     if call_id(raw) in refused or output == _NOT_APPROVED:
         return "rejected"
-    return ended(get(raw, "status") == "failed" or str(output).startswith(_TOOL_ERROR))
+    return "failed" if _TOOL_ERROR.match(str(output)) else get(raw, "status")
 
 
 def _requests(result: Any) -> list[Any]:

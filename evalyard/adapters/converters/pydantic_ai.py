@@ -1,14 +1,15 @@
 """Pydantic AI."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from evalyard.adapters.converters.reading import need, plain
+from evalyard.adapters.converters.statuses import cut_short, tool_result
 from evalyard.adapters.converters.turns import (
-    ResultStatus,
     approval,
     called,
-    cut_short,
+    refused,
     said,
     thought,
     whole_turn,
@@ -19,14 +20,8 @@ from evalyard.model.usage import Usage
 from evalyard.scoring.fields import get
 from evalyard.scoring.tokens import combined, inclusive_usage, remainder
 
-_STATUS: dict[str | None, ResultStatus] = {
-    None: "completed",
-    "success": "completed",
-    "skipped": "completed",
-    "denied": "rejected",
-}
-# How the library answers the call that carries a structured output, which is not an action.
-_OUTPUT_ACCEPTED = "Final result processed."
+# How the library answers a call that carries a structured output, which is not an action.
+_OUTPUT_NOTES = ("Final result processed.", "Output tool not used", "Output tool processed")
 
 
 def from_pydantic_ai(result: Any) -> Turn:
@@ -37,21 +32,26 @@ def from_pydantic_ai(result: Any) -> Turn:
     messages = result if isinstance(result, list) else need(result, "new_messages", "a run result")
     messages = messages() if callable(messages) else messages
     parts = [part for message in messages for part in need(message, "parts", "a model message")]
-    outputs = {get(p, "tool_call_id") for p in parts if _accepts_output(p)}
+    outputs = {get(p, "tool_call_id") for p in parts if _answers_output(p)}
     events = [e for p in parts if get(p, "tool_call_id") not in outputs for e in _events(p)]
     output = get(result, "output")
     requests = list(_requests(output))
     data = None if requests or isinstance(output, str) else plain(output)
     responses = [message for message in messages if get(message, "kind") == "response"]
-    failure = cut_short(get(responses[-1], "finish_reason")) if responses else None
+    last = responses[-1] if responses else None
+    events += refused(get(last, "provider_details", "refusal"))
+    # The library leaves a reason that it does not know in the provider's details.
+    failure = cut_short(
+        get(last, "finish_reason") or get(last, "provider_details", "finish_reason")
+    )
     usage = _turn_usage(result, responses)
     return whole_turn([*events, *requests], usage, data=data, failure=failure)
 
 
-def _accepts_output(part: Any) -> bool:
+def _answers_output(part: Any) -> bool:
     content = get(part, "content")
     is_return = get(part, "part_kind") == "tool-return"
-    return is_return and isinstance(content, str) and content == _OUTPUT_ACCEPTED
+    return is_return and isinstance(content, str) and content.startswith(_OUTPUT_NOTES)
 
 
 def _events(part: Any) -> Iterator[Event]:
@@ -66,8 +66,7 @@ def _events(part: Any) -> Iterator[Event]:
         case "tool-call" | "builtin-tool-call":
             yield called(call_id, get(part, "tool_name"), get(part, "args") or {})
         case "tool-return" | "builtin-tool-return":
-            status = _STATUS.get(get(part, "outcome"), "failed")
-            yield ActionResult(call_id=call_id, output=plain(content), status=status)
+            yield from tool_result(call_id, plain(content), get(part, "outcome"))
         case "retry-prompt" if get(part, "tool_name"):
             yield ActionResult(call_id=call_id, output=plain(content), status="failed")
 
@@ -89,15 +88,19 @@ def _described(call: Any) -> tuple[str, str, Any]:
 
 def _turn_usage(result: Any, responses: list[Any]) -> Usage | None:
     """The run's total also has the requests of agents that its tools delegated to."""
-    requests = [_usage(get(one, "usage"), get(one, "model_name")) for one in responses]
+    requests = [_usage(get(one, "usage"), one) for one in responses]
     return combined([*requests, *remainder(_usage(get(result, "usage"), None), requests)])
 
 
-def _usage(usage: Any, model: str | None) -> Usage | None:
+def _usage(usage: Any, response: Any) -> Usage | None:
+    url = get(response, "provider_url")
     return inclusive_usage(
         get(usage, "input_tokens"),
         get(usage, "output_tokens"),
         get(usage, "cache_read_tokens"),
         get(usage, "cache_write_tokens"),
-        model,
+        get(response, "model_name"),
+        cache_write_1h=get(usage, "cache_write_1h_tokens"),
+        web_searches=get(usage, "web_searches"),
+        endpoint=url and re.sub(r"(?<=//)[^/]*@|\?.*", "", url),
     )

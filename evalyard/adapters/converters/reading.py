@@ -49,8 +49,14 @@ def text_of(content: Any) -> str:
     """The text of content that is a string or a list of parts."""
     if content is None or isinstance(content, str):
         return content or ""
-    parts = (part if isinstance(part, str) else first(part, "text", "refusal") for part in content)
+    parts = (part if isinstance(part, str) else get(part, "text") for part in content)
     return "\n".join(filter(None, parts))
+
+
+def refusal_in(content: Any) -> str:
+    """The text of the refusal parts in a list of parts. LangChain wraps them in `value`."""
+    parts = content if isinstance(content, list) else ()
+    return "\n".join(filter(None, (get(get(part, "value") or part, "refusal") for part in parts)))
 
 
 def output_of(content: Any) -> Any:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.adapters.converters.reading import need, output_of, plain, text_of
-from evalyard.adapters.converters.turns import approval, called, ended, said, thought, whole_turn
-from evalyard.model.events import ActionResult, Compaction, Event
+from evalyard.adapters.converters.reading import need, output_of, plain, refusal_in, text_of
+from evalyard.adapters.converters.statuses import cut_short, tool_result
+from evalyard.adapters.converters.turns import approval, called, refused, said, thought, whole_turn
+from evalyard.model.events import Compaction, Event
 from evalyard.model.turn import Turn
 from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import chat_usage
+from evalyard.scoring.tokens import read_usage
 
 _INPUTS = ("arguments", "input", "action", "actions", "operation", "queries", "code")
 _OUTPUTS = ("error", "output", "outputs", "results", "result")
@@ -17,11 +18,14 @@ _OUTPUTS = ("error", "output", "outputs", "results", "result")
 def from_responses(response: Any) -> Turn:
     """One response, with the tools that OpenAI ran. An MCP approval request makes it wait."""
     items = need(response, "output", "a Responses result")
+    usage = read_usage(get(response, "usage"), get(response, "model"))
+    if usage and (searches := sum(map(_is_search, items))):
+        usage = usage.model_copy(update={"web_searches": searches})
     return whole_turn(
         (event for item in items for event in item_events(item)),
-        chat_usage(get(response, "usage"), get(response, "model")),
+        usage,
         data=plain(get(response, "output_parsed")),
-        failure=_failure(response),
+        failure=response_failure(response),
     )
 
 
@@ -30,6 +34,7 @@ def item_events(item: Any) -> Iterator[Event]:
     kind = need(item, "type", "a Responses item")
     if kind == "message":
         yield from said(text_of(get(item, "content")))
+        yield from refused(refusal_in(get(item, "content")))
     elif kind == "reasoning":
         yield from thought(text_of(get(item, "summary") or get(item, "content")))
     elif kind == "compaction":
@@ -37,30 +42,35 @@ def item_events(item: Any) -> Iterator[Event]:
     elif kind == "mcp_approval_request":
         yield approval(get(item, "id"), get(item, "name"), get(item, "arguments"))
     elif kind.endswith("_output"):
-        yield _result(item)
+        yield from _result(item)
     elif kind.endswith("_call") or kind == "program":
         name = get(item, "name") or kind.removesuffix("_call")
         yield called(call_id(item), name, first(item, *_INPUTS))
         if get(item, "call_id") is None:  # OpenAI ran it, and no output item follows.
-            yield _result(item)
+            yield from _result(item)
 
 
 def call_id(item: Any) -> Any:
     return first(item, "call_id", "id")
 
 
-def _result(item: Any) -> ActionResult:
-    failed = get(item, "error") or get(item, "status") in ("failed", "incomplete")
-    return ActionResult(
-        call_id=call_id(item),
-        output=output_of(first(item, *_OUTPUTS)),
-        status=ended(failed),
+def _is_search(item: Any) -> bool:
+    """OpenAI bills a search, but not the opening of a page."""
+    return get(item, "type") == "web_search_call" and get(item, "action", "type") in (
+        None,
+        "search",
     )
 
 
-def _failure(response: Any) -> str | None:
+def _result(item: Any) -> list[Event]:
+    status = "failed" if get(item, "error") else get(item, "status")
+    return tool_result(call_id(item), output_of(first(item, *_OUTPUTS)), status)
+
+
+def response_failure(response: Any) -> str | None:
+    """Why a response, or one of its items, is not a finished one."""
     status = get(response, "status")
-    if status in (None, "completed"):
+    if not cut_short(status):
         return None
     reason = get(response, "error", "message") or get(response, "incomplete_details", "reason")
     return f"The response is {status}: {reason or 'no reason was given'}."

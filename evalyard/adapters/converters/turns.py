@@ -18,11 +18,34 @@ from evalyard.model.turn import Turn, TurnStatus
 from evalyard.model.usage import Usage
 
 APPROVE, REJECT = "approve", "reject"
-ResultStatus = Literal["completed", "failed", "rejected"]
+_THINKING_TAGS = {
+    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "seed:think")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
 
 
 def said(text: str | None) -> list[Event]:
-    return [Message(role="assistant", text=text)] if text else []
+    """A model's text as its message, after any reasoning that it put first between tags."""
+    events: list[Event] = []
+    text = text or ""
+    # Some chat templates put the opening tag in the prompt. One in quotes or code is only a word.
+    before, closed, after = text.partition("</think>")
+    is_quoted = before.count("`") % 2 or before[-1:] + after[:1] in ("''", '""')
+    if closed and "<think>" not in before and not is_quoted:
+        text = "<think>" + text
+    while opening := next((tag for tag in _THINKING_TAGS if text.lstrip().startswith(tag)), None):
+        reasoning, _, text = text.lstrip().removeprefix(opening).partition(_THINKING_TAGS[opening])
+        events += thought(reasoning.strip())
+        text = text.lstrip()
+    if text:
+        events.append(Message(role="assistant", text=text))
+    return events
+
+
+def refused(text: str | None) -> list[Event]:
+    """A refusal that the provider marks as one. Its words are the reply, and an error marks it."""
+    return [*said(text), ErrorEvent(message=f"The model refused: {text}")] if text else []
 
 
 def thought(text: str | None) -> list[Event]:
@@ -52,15 +75,6 @@ def approval(
         options=tuple(InputOption(id=option) for option in options),
     )
     return InputRequested(request=request)
-
-
-def cut_short(reason: str | None) -> str | None:
-    """The failure that a finish reason stands for, in any provider's spelling, if it is one."""
-    limits = ("length", "max_tokens", "model_context_window_exceeded")
-    filters = ("content_filter", "content-filter", "safety")
-    if str(reason).lower() in (*limits, *filters, "pause_turn", "error"):
-        return f"The model stopped before it had finished: {reason}."
-    return None
 
 
 def whole_turn(
