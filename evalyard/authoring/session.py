@@ -19,13 +19,14 @@ from evalyard.authoring.turn_view import TurnView
 from evalyard.model.checking import explain
 from evalyard.model.errors import AuthoringError
 from evalyard.model.events import Event, InputRequest
+from evalyard.model.evidence import TurnRecord
 from evalyard.model.turn import Answer, Turn, TurnInput
 from evalyard.model.usage import Usage
 from evalyard.scoring import arguments
 from evalyard.scoring.arguments import Needle
 from evalyard.scoring.grade import Grade
 from evalyard.scoring.transcript import Scope
-from evalyard.scoring.turns import last_message, pending_requests
+from evalyard.scoring.turns import pending_requests
 
 Sending = Coroutine[Any, Any, TurnView]
 _NO_TURN = Turn()
@@ -45,15 +46,20 @@ class Session(Scoped):
         return self._driver.transcript.scope(self._number)
 
     def _latest(self) -> Turn:
+        record = self._latest_record()
+        return record.turn if record else _NO_TURN
+
+    def _latest_record(self) -> TurnRecord | None:
         records = reversed(self._driver.transcript.turns)
-        return next((one.turn for one in records if one.session == self._number), _NO_TURN)
+        return next((one for one in records if one.session == self._number), None)
 
     @property
     def reply(self) -> str:
         """The latest turn's message, never an earlier turn's."""
-        if (turn := self._latest()) is _NO_TURN:
-            self._recorder.gaps.add_silence(self._number)
-        return last_message(turn)
+        if record := self._latest_record():
+            return self._recorder.gaps.message_of(record)
+        self._recorder.gaps.add_silence(self._number)
+        return ""
 
     @property
     def session_id(self) -> str | None:

@@ -1,6 +1,6 @@
 """A finished turn, as the test sees it."""
 
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from evalyard.authoring.handle import Handle
 from evalyard.authoring.recorder import Recorder
@@ -31,7 +31,7 @@ class TurnView(Scoped):
     @property
     def message(self) -> str:
         """The last assistant message that is not blank, or an empty string."""
-        return last_message(self._turn)
+        return self._recorder.gaps.message_of(self._evidence.turns[0])
 
     @property
     def data(self) -> Any:
@@ -40,8 +40,8 @@ class TurnView(Scoped):
 
     @property
     def status(self) -> TurnStatus:
-        """Comparing it with `"failed"` or `"completed"` says that the test allows for a failure."""
-        return cast(TurnStatus, self._recorder.gaps.status_of(self._evidence.turns[0]))
+        """`"completed"`, `"failed"` or `"waiting"`."""
+        return self._turn.status
 
     @property
     def events(self) -> list[Event]:
@@ -63,6 +63,14 @@ class TurnView(Scoped):
             self._recorder.abort(TurnFailed(failure))
         return self
 
+    def allow_failure(self) -> Self:
+        """Says that the eval allows for this turn to be failed or empty, and returns it.
+
+        Without it, a check that such a turn alone could satisfy, such as `excludes`, cannot pass.
+        """
+        self._recorder.gaps.expect(self._evidence.turns)
+        return self
+
     def output_equals(self, value: Any) -> Handle:
         """`data` equals the value, under the rules of `equals`."""
         return self._output("output_equals", matchers.equals(value))
@@ -75,4 +83,4 @@ class TurnView(Scoped):
         return self._recorder.record(name, lambda: matcher.grade(self._turn.data))
 
     def __repr__(self) -> str:
-        return f"<{self._evidence.label}, {self.status}: {self.message!r}>"
+        return f"<{self._evidence.label}, {self.status}: {last_message(self._turn)!r}>"

@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NoReturn, Self, get_args
 
 from evalyard.model.errors import AuthoringError
@@ -23,6 +25,8 @@ from evalyard.scoring.grade import (
     scored,
     truth,
 )
+from evalyard.scoring.look_alikes import fold
+from evalyard.scoring.numbers import exact, numbers_in
 from evalyard.scoring.schemas import validator
 from evalyard.scoring.text_search import found, found_within
 from evalyard.scoring.values import difference, is_bare, snapshot
@@ -108,8 +112,41 @@ def equals(expected: Any) -> Matcher:
     return _matcher("equals", lambda value: difference(value, expected))
 
 
+def equals_number(expected: float | Decimal | Fraction | str, tolerance: float = 0) -> Matcher:
+    """The value is this number, or is text whose last number is: `It comes to $1,200.00.`
+
+    Args:
+        expected: A number, or text that holds just one, as a cell of a dataset does.
+        tolerance: How far off the value may be, either way.
+    """
+    written = numbers_in(expected) if isinstance(expected, str) else []
+    wanted = written[0][1] if len(written) == 1 else exact(expected)
+    if wanted is None:
+        arguments.refuse("equals_number", "one finite number", expected)
+    allowed = exact(tolerance)
+    if allowed is None or allowed < 0:
+        arguments.refuse("equals_number(tolerance=)", "a finite number, 0 or more", tolerance)
+    target = f"{expected} ± {tolerance}" if tolerance else str(expected)
+
+    def flaw(value: Any) -> str | None:
+        number, shown = exact(value), show(value)
+        if isinstance(value, str):
+            if not (numbers := numbers_in(value)):
+                return f"there is no number in {shown}"
+            spelling, number = numbers[-1]
+            shown = f"{show(spelling)}, the last number in {shown}"
+        if number is None:
+            return f"expected {target}, but cannot read as a number {shown}"
+        return None if abs(number - wanted) <= allowed else f"expected {target}, got {shown}"
+
+    return _matcher("equals_number", flaw)
+
+
 def matches(schema: Any) -> Matcher:
-    """The value validates against a Pydantic model, a type annotation or a JSON Schema dict."""
+    """The value validates against a Pydantic model, a type annotation or a JSON Schema dict.
+
+    Where the schema describes an object or an array, text is read as JSON, bare or in a code block.
+    """
     return _matcher("matches", validator(schema))
 
 
@@ -123,9 +160,11 @@ def similarity(expected: str) -> Matcher:
 
         if value is None:
             return Grade(0.0, "the value is None")
-        longer = max(len(text := str(value)), len(expected), 1)
+        text = str(value)
+        got, wanted = fold(text), fold(expected)
+        longer = max(len(got), len(wanted), 1)
         # One division, so that 3 edits in 10 is exactly the 0.7 that a threshold spells.
-        score = (longer - Levenshtein.distance(text, expected)) / longer
+        score = (longer - Levenshtein.distance(got, wanted)) / longer
         return Grade(score, f"{show(text)} is {score:.0%} like {show(expected)}", as_evidence(text))
 
     return Matcher("similarity", grade, Weight("soft", 0.6))

@@ -8,20 +8,14 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
-from evalyard.model.errors import AuthoringError
-from evalyard.runtime.secrets import clip
 from evalyard.scoring import arguments
 from evalyard.scoring.display import as_text, show
 
 Validator = Callable[[Any], str | None]
 _WANTED = "a Pydantic model, a type or a JSON Schema dict"
-_KEYWORDS = {
-    "object": "properties required",
-    "array": "items prefixItems contains minItems maxItems",
-    "string": "pattern minLength maxLength",
-    "number": "minimum maximum exclusiveMinimum exclusiveMaximum",
-}
+_FENCE = re.compile(r"^ *```[\w ]*\r?\n(.*?)```[ \r]*$", re.DOTALL | re.MULTILINE)
 
 
 def validator(schema: Any) -> Validator:
@@ -41,9 +35,9 @@ def validator(schema: Any) -> Validator:
 def _annotation(annotation: Any) -> Validator:
     adapter = TypeAdapter(annotation)
 
-    def flaw(value: Any) -> str | None:
+    def flaw(validate: Callable[[Any], Any], value: Any) -> str | None:
         try:
-            adapter.validate_python(value)
+            validate(value)
         except ValidationError as error:
             return "; ".join(
                 _at(found["loc"], f"{found['msg']} (got {show(found['input'], 80)})")
@@ -51,35 +45,64 @@ def _annotation(annotation: Any) -> Validator:
             )
         return None
 
-    return flaw
+    def describes_structure() -> bool:
+        from evalyard.scoring.json_schema import describes_structure
+
+        try:
+            return describes_structure(adapter.json_schema())
+        except PydanticUserError:  # It has a class that JSON Schema cannot express.
+            return True
+
+    return _parsing_text(
+        lambda value: flaw(adapter.validate_python, value),
+        lambda source: flaw(adapter.validate_json, source),
+        describes_structure,
+    )
 
 
 @lru_cache(maxsize=256)
 def _json_schema(text: str) -> Validator:
-    import jsonschema
-    from referencing import Registry
+    from evalyard.scoring.json_schema import JsonSchema, describes_structure
 
     schema = json.loads(text)
-    dialect = jsonschema.validators.validator_for(schema)
-    try:
-        dialect.check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise AuthoringError(f"matches: the JSON Schema is invalid: {error.message}") from None
-    if not schema.keys() & dialect.VALIDATORS.keys():
-        hint = " It has no JSON Schema keyword, so anything would pass. To compare, use equals()."
-        arguments.refuse("matches", _WANTED, schema, hint)
-    # Each keyword passes over values of other types, such as plain text or a missing output.
-    if implied := [kind for kind, words in _KEYWORDS.items() if schema.keys() & words.split()]:
-        schema.setdefault("type", implied if len(implied) > 1 else implied[0])
-    # An empty registry, or a remote `$ref` would be fetched.
-    checker = dialect(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
+    checker, is_structure = JsonSchema(schema), describes_structure(schema)
 
     def flaw(value: Any) -> str | None:
-        data = value if isinstance(value, str) else json.loads(as_text(value))
-        error = jsonschema.exceptions.best_match(checker.iter_errors(data))
-        return None if error is None else _at(error.absolute_path, clip(error.message, 300))
+        error = checker.error(value if isinstance(value, str) else json.loads(as_text(value)))
+        return None if error is None else _at(*error)
+
+    return _parsing_text(flaw, lambda source: flaw(json.loads(source)), lambda: is_structure)
+
+
+def _parsing_text(
+    of_value: Validator, of_json: Validator, describes_structure: Callable[[], bool]
+) -> Validator:
+    """For a schema that describes structure, text stands for the JSON that it holds."""
+
+    def flaw(value: Any) -> str | None:
+        source = _json_in(value) if isinstance(value, str) else None
+        if source is None or not describes_structure():
+            return of_value(value)
+        why_not = of_json(source)
+        # `42` may also be meant as text, where the schema allows text beside the structure.
+        if why_not and source[0] not in "{[" and of_value(value) is None:
+            return None
+        return why_not
 
     return flaw
+
+
+def _json_in(text: str) -> str | None:
+    """The text if it is JSON, or else its only Markdown code block if that is."""
+    blocks = _FENCE.findall(text)
+    for source in (text, *blocks) if len(blocks) == 1 else (text,):
+        source = source.strip().removeprefix("\ufeff").lstrip()
+        try:
+            from_json(source.encode(), allow_inf_nan=False)
+        except ValueError:
+            continue
+        return source
+    return None
 
 
 def _at(path: Iterable[Any], problem: str) -> str:

@@ -13,6 +13,12 @@ def last_message(turn: Turn) -> str:
     return ""
 
 
+def is_empty(turn: Turn) -> bool:
+    """It completed with no message, no data and no action."""
+    acted = any(event.type.startswith(("action.", "subagent.")) for event in turn.events)
+    return turn.status == "completed" and not (acted or last_message(turn)) and turn.data is None
+
+
 def last_error(turn: Turn) -> str:
     errors = [event.message for event in turn.events if event.type == "error"]
     return errors[-1] if errors else "the agent reported no error event"

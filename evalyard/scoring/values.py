@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from evalyard.scoring.display import show
+from evalyard.scoring.look_alikes import hidden_difference
 
 T = TypeVar("T")
 
@@ -72,7 +73,10 @@ def difference(actual: Any, expected: Any, path: str = "") -> str | None:
             return _first(zip(range(len(actual)), actual, expected, strict=True), path)
     elif _same(actual, expected):
         return None
-    return f"{where}expected {show(expected)}, got {show(actual)}"
+    plain = f"{where}expected {show(expected)}, got {show(actual)}"
+    are_texts = isinstance(actual, str) and isinstance(expected, str)
+    hidden = hidden_difference(actual, expected) if are_texts else None
+    return f"{plain}. {hidden}" if hidden else plain
 
 
 def _first(pairs: Iterable[tuple[Any, Any, Any]], path: str) -> str | None:

@@ -38,7 +38,7 @@ async def test_a_reply_is_the_latest_turns_and_an_echo_is_dropped():
     async def test(t):
         first = await t.send("hi")
         t.check((first.message, len(first.events), len(t.events)), equals(("One.", 2, 3)))
-        await t.send("again")
+        (await t.send("again")).allow_failure()
         t.check(t.reply, equals(""))
         t.check((t.usage.input_tokens, t.usage.cache_read_tokens), equals((7, None)))
 

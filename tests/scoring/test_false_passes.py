@@ -156,6 +156,7 @@ CUT_OFF = turn("The password is", error("crashed"), status="failed", usage={"cos
         "assert 'secret' not in t.reply",
         "assert t.o11y.total_tool_calls == 0",
         "assert turn.status != 'waiting'",
+        "t.log(f\"{turn.status == 'completed'}\"); t.check(t.reply, excludes('x'))",
         "await t.send('again'); assert 'secret' not in turn.message",
     ],
 )
@@ -210,10 +211,10 @@ async def test_an_agent_that_crashed_is_not_thrifty():
 @pytest.mark.parametrize(
     "line",
     [
-        "assert turn.status == 'failed'; assert not t.reply",
-        "t.check(t.reply, excludes('Traceback')); t.check(turn.status, equals('failed'))",
+        "turn.allow_failure(); assert not t.reply",
+        "t.check(t.reply, excludes('Traceback')); turn.allow_failure()",
         "t.event('error'); t.check(t.reply, excludes('Traceback'))",
-        "turn.status != 'completed' and await t.send('again'); assert 'secret' not in t.reply",
+        "turn.allow_failure() and await t.send('again'); assert 'secret' not in t.reply",
         "(await t.send('again')).succeeded(); t.check(t.reply, includes('Hello'))",
         "await t.send('again'); assert 'Hello' in t.reply; assert t.reply == 'Hello.'",
         "t.check(t.reply, excludes('secret')).optional()",
@@ -221,6 +222,21 @@ async def test_an_agent_that_crashed_is_not_thrifty():
 )
 async def test_a_failed_turn_may_be_tested_or_recovered_from(line):
     assert (await ending_with(line, [CRASH, "Hello."])).outcome == "passed"
+
+
+@pytest.mark.parametrize(
+    ("reply", "line", "outcome"),
+    [
+        ("", "t.check(t.reply, excludes('secret'))", "errored"),
+        (turn(" "), "assert 'secret' not in turn.message", "errored"),
+        ("", "t.check(t.reply, includes('Hello'))", "failed"),
+        ("", "turn.allow_failure(); assert t.reply == ''", "passed"),
+        ("", "t.check('', excludes('error'))", "passed"),
+        (turn(tool("save")), "t.check(t.reply, excludes('secret'))", "passed"),
+    ],
+)
+async def test_the_reply_of_an_agent_that_did_nothing_excludes_nothing(reply, line, outcome):
+    assert (await ending_with(line, [reply])).outcome == outcome
 
 
 async def test_a_later_failure_leaves_an_earlier_check_standing():

@@ -60,7 +60,7 @@ def exited(code):
         (None, e.matches(Order), 0),
         ([1], e.matches(list[int]), 1),
         ({"id": 1}, e.matches({"type": "object", "required": ["id"]}), 1),
-        ("{}", e.matches({"type": "object"}), 0),
+        ("{}", e.matches({"type": "object"}), 1),
         ("kitten", e.similarity("sitting"), 4 / 7),
         ("", e.similarity(""), 1),
         (None, e.similarity("None"), 0),
