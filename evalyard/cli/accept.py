@@ -1,5 +1,6 @@
 """`evalyard accept`."""
 
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Annotated
 
@@ -7,9 +8,11 @@ from cyclopts import Parameter
 
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.errors import UsageError
-from evalyard.results.analysis.accept import accept
-from evalyard.results.analysis.wording import name_some
+from evalyard.results.analysis.accept import Acceptance, accept
+from evalyard.results.analysis.accepted_file import FILE
+from evalyard.results.analysis.wording import NAMED, name_some
 from evalyard.results.store.reader import open_results
+from evalyard.runtime.root import project_root
 from evalyard.runtime.terminal import printable
 
 
@@ -24,16 +27,23 @@ def command(
     as_json: JsonOption = False,
     project: ProjectOption = None,
 ) -> int:
-    """Take an eval's present behaviour as the new normal."""
+    """Take the assertions that an eval fails as known, in a file to commit."""
     if bool(evals) == everything:
         raise UsageError("Give either the evals to accept, or --all for the whole suite.")
     with open_results(project) as results:
-        decision = accept(results, None if everything else evals, experiment)
+        decision = accept(results, project_root(), None if everything else evals, experiment)
     if as_json:
         print(decision.model_dump_json(ensure_ascii=True))
     elif not decision.accepted:
         print("Nothing to accept: none of these evals failed in its newest run.")
     else:
         for name, group in groupby(decision.accepted, key=lambda one: one.experiment):
-            print(printable(f"Accepted in {name}: {name_some([one.eval_id for one in group])}."))
+            print(printable("\n".join(_lines(name, list(group)))))
+        print(f"Commit {FILE} to share this.")
     return 0
+
+
+def _lines(experiment: str, accepted: list[Acceptance]) -> Iterator[str]:
+    yield f"Accepted in {experiment}: {name_some([one.eval_id for one in accepted])}."
+    for one in accepted[:NAMED]:
+        yield from (f"  {one.eval_id}: {assertion}" for assertion in one.assertions)

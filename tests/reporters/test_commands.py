@@ -71,7 +71,7 @@ def test_compare_takes_the_last_two_runs_and_recalls_what_was_confirmed(nights, 
 
 def test_accept(stored, command):
     assert "Nothing to accept" in command("accept", "orders/lost").stdout
-    assert command("accept", "orders").stdout == "Accepted in baseline: orders/late.\n"
+    assert command("accept", "orders").stdout.startswith("Accepted in baseline: orders/late.\n")
     assert len(json.loads(command("accept", "--all", "--json").stdout)["accepted"]) == 3
 
 

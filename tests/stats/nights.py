@@ -25,7 +25,17 @@ class Nights:
         self.reruns = {}
         """How many reruns each eval had in the last confirmed run."""
 
-    def add(self, evals, *, settings=None, fields=None, reruns=None, status="completed", **record):
+    def add(
+        self,
+        evals,
+        *,
+        settings=None,
+        fields=None,
+        reruns=None,
+        status="completed",
+        sources=None,
+        **record,
+    ):
         """Stores a run. `fields` adds to an eval's attempts, and `reruns` confirms the run.
 
         `reruns` spells what each eval's reruns give; its last letter repeats for ever.
@@ -34,7 +44,7 @@ class Nights:
         settings = {"agent": "shop", "runs": max(map(len, evals.values())), **(settings or {})}
         record = {"run_id": f"r{self.count:03}", "eval_ids": list(evals), **record}
         run = samples.run(settings=settings, **record)
-        writer = self.store.begin(run, {})
+        writer = self.store.begin(run, sources or {})
 
         def attempt(name, number, letter, **more):
             more = {"turns": [], **LETTERS[letter], **(fields or {}).get(name, {}), **more}

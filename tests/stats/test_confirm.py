@@ -8,6 +8,7 @@ from evalyard.results.analysis import confirm
 from evalyard.results.analysis.accept import accept
 from evalyard.results.analysis.reruns import MAX_RERUNS, Inquiry, Past, Tonight
 from evalyard.results.analysis.statistics import Score
+from evalyard.runtime.root import project_root
 
 
 def history(nights, **evals):
@@ -18,7 +19,9 @@ def history(nights, **evals):
 
 def accepting(nights, filters, experiment=None):
     with Results(nights.store) as results:
-        return [one.eval_id for one in accept(results, filters, experiment).accepted]
+        return [
+            one.eval_id for one in accept(results, project_root(), filters, experiment).accepted
+        ]
 
 
 def verdicts(summary):

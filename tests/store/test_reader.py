@@ -34,7 +34,7 @@ def rewrite(store, table, query):
         connection.sql(query).write_parquet(str(file))
 
 
-def test_a_store_of_format_1_opens_whole(old_store):
+def test_a_store_of_format_1_opens_whole(old_store, tmp_path):
     for _ in ("from its journal", "once recovered"):
         results = Results(old_store)
         assert results.runs() == [ended(run()), run("r2", status="killed", findings=FOUND)]
@@ -42,7 +42,7 @@ def test_a_store_of_format_1_opens_whole(old_store):
         assert results.attempts("r2") == [full_attempt(run_id="r2")]
         assert results.source("r1", LOC["file"]) == "async def test(t): ...\n"
         old_store.recover()
-    assert acceptances(old_store, "baseline")["orders/late"].run_id == "r1"
+    assert acceptances(Results(old_store), tmp_path, "baseline")["orders/late"].run_id == "r1"
 
 
 def test_the_schema_only_grows(store):

@@ -1,76 +1,240 @@
-"""Taking an eval's present behaviour as the new normal. The store keeps each such decision."""
+"""Taking an eval's failing assertions as known, and telling other failures from those."""
 
-import uuid
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
 
+from evalyard.model.attempt import AttemptResult
 from evalyard.model.base import StoredModel
 from evalyard.model.errors import StoreError, UsageError
+from evalyard.model.evidence import AssertionResult
+from evalyard.model.run import RunRecord
 from evalyard.project.selection import select, select_experiments
+from evalyard.project.source_code import normalised, statements_by_line
+from evalyard.results.analysis import accepted_file
+from evalyard.results.analysis.accepted_file import AcceptedEval, section
 from evalyard.results.analysis.history import newest_verdicts
+from evalyard.results.analysis.tallies import Tallies, tally
+from evalyard.results.store import lineage
 from evalyard.results.store.backends.protocol import reporting
 from evalyard.results.store.reader import Results
 from evalyard.results.store.writer import Store
+from evalyard.runtime.git import checkout_of
 
-FOLDER = "accepted"
+_OLD_FOLDER = "accepted"
+"""Where in the store the first release kept its decisions, which were about whole evals."""
 
 
 class Acceptance(StoredModel):
-    """While the eval has this hash, its history starts at this run and its failures are known."""
+    """An accepted eval, with its id and its experiment's."""
 
     experiment: str
     eval_id: str
     eval_hash: str
     run_id: str
+    assertions: tuple[str, ...] = ()
 
 
 class AcceptDecision(StoredModel):
-    """The content of one file. Each decision has its own, so that none can overwrite another."""
+    """What one `evalyard accept` took as the new normal."""
 
     accepted: tuple[Acceptance, ...]
 
 
+class FailedAssertions:
+    """Names the assertions that failed an attempt of one run, whatever the layout of their code.
+
+    The name is the one that the eval gave, or else the statement. Assertions that share one, as
+    in a loop, are numbered from the second on.
+    """
+
+    def __init__(self, results: Results, run: RunRecord) -> None:
+        self._strict = run.settings.strict
+        sources = dict(
+            results.only(run.run_id).execute("select file, text from sources").fetchall()
+        )
+        self._statements = cache(lambda file: statements_by_line(sources.get(file, "")))
+
+    def of(self, result: AttemptResult) -> list[str]:
+        seen: Counter[str] = Counter()
+        failed = []
+        for one in result.assertions:
+            name = self._name(one)
+            seen[name] += 1
+            if one.status == "failed" and (self._strict or one.severity == "gate"):
+                failed.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+        return failed
+
+    def _name(self, one: AssertionResult) -> str:
+        if one.named:
+            return accepted_file.requoted(one.name)
+        statement = one.loc and self._statements(one.loc.file).get(one.loc.line)
+        return statement or normalised(one.source or one.name)
+
+
+def failures(
+    results: Results, run: RunRecord, eval_ids: Collection[str]
+) -> dict[str, list[list[str]]]:
+    """By eval, the failed assertions of each of its planned attempts that failed."""
+    if not eval_ids:
+        return {}
+    stored = results.attempts(run.run_id, run.experiment, eval_ids, tables=["assertions"])
+    failed = [one for one in stored if one.outcome == "failed" and one.purpose == "planned"]
+    names = FailedAssertions(results, run)
+    found = defaultdict(list)
+    for result in failed:
+        found[result.eval_id].append(names.of(result))
+    return dict(found)
+
+
+def new_failures(
+    results: Results, run: RunRecord, accepted: Mapping[str, AcceptedEval]
+) -> dict[str, tuple[str, ...]]:
+    """By accepted eval, the assertions that failed in this run and were not accepted."""
+    found = {}
+    for name, attempts in failures(results, run, list(accepted)).items():
+        if new := [one for one in _together(attempts) if one not in accepted[name].assertions]:
+            found[name] = tuple(new)
+    return found
+
+
+def in_force(accepted: Mapping[str, AcceptedEval], tallies: Tallies) -> dict[str, AcceptedEval]:
+    """The acceptances of these evals that no edit has ended."""
+    ran = ((name, one) for name, one in accepted.items() if name in tallies)
+    return {name: one for name, one in ran if one.eval_hash == tallies[name].eval_hash}
+
+
+def acceptances(results: Results, root: Path, experiment: str) -> dict[str, AcceptedEval]:
+    """By eval id: those in the project's file, and those that are still only in the store."""
+    file = accepted_file.read(root)
+    old = _old_decisions(results.store, file.carried_over)
+    return _carry_over(results, old.values(), experiment) | file.suite(experiment).evals
+
+
 def accept(
-    results: Results, filters: Sequence[str] | None, experiment: str | None = None
+    results: Results, root: Path, filters: Sequence[str] | None, experiment: str | None = None
 ) -> AcceptDecision:
-    """Accepts the chosen evals wherever their newest verdict is `failed` or `errored`.
+    """Accepts what failed in the newest run of each chosen eval, in the file under `root`.
 
     With `None` for `filters` it accepts every eval, passing or not: the suite's new normal.
     """
-    stored = [row["experiment"] for row in results.rows("select distinct experiment from runs")]
+    stored = results.runs()
     if not stored:
         raise UsageError(f"There are no runs in {results.store.location}. Try `evalyard run`.")
-    experiments = select_experiments(sorted(stored), experiment)
-    newest = {name: newest_verdicts(results, name) for name in experiments}
-    known = {eval_id for evals in newest.values() for eval_id in evals}
-    chosen = set(select(known, filters or ()))
-    decision = AcceptDecision(
-        accepted=tuple(
-            Acceptance(experiment=name, eval_id=eval_id, eval_hash=one.eval_hash, run_id=one.run_id)
-            for name, evals in newest.items()
-            for eval_id, one in sorted(evals.items())
-            if eval_id in chosen and (filters is None or one.verdict in ("failed", "errored"))
+    here = stored[-1].model_copy(update=checkout_of(root)._asdict())
+    runs = {}
+    for name in select_experiments(sorted({run.experiment for run in stored}), experiment):
+        own = [run for run in stored if run.experiment == name and run.is_history]
+        runs[name] = [run for run in own if lineage.precedes(run, here)] or own
+    newest = {name: newest_verdicts(results, name, own) for name, own in runs.items()}
+    chosen = set(select({name for evals in newest.values() for name in evals}, filters or ()))
+
+    accepted = []
+    failing: dict[str, dict[str, AcceptedEval]] = {}
+    for name, evals in newest.items():
+        ids = [n for n in evals if n in chosen and evals[n].verdict in ("failed", "errored")]
+        earlier = {} if filters is None else acceptances(results, root, name)
+        failing[name] = {}
+        for run in runs[name]:
+            own_ids = [eval_id for eval_id in ids if evals[eval_id].run_id == run.run_id]
+            failing[name] |= _as_they_failed(results, run, own_ids, earlier)
+        for eval_id in sorted(chosen & evals.keys() if filters is None else ids):
+            one = failing[name].get(eval_id) or evals[eval_id]
+            accepted.append(
+                Acceptance(
+                    experiment=name,
+                    eval_id=eval_id,
+                    eval_hash=one.eval_hash,
+                    run_id=one.run_id,
+                    assertions=one.assertions if isinstance(one, AcceptedEval) else (),
+                )
+            )
+    restarted = [own for own in runs.values() if own and filters is None]
+    _write(results, root, failing, [lineage.best_at(None, own) for own in restarted])
+    return AcceptDecision(accepted=tuple(accepted))
+
+
+def _as_they_failed(
+    results: Results, run: RunRecord, ids: Collection[str], earlier: Mapping[str, AcceptedEval]
+) -> dict[str, AcceptedEval]:
+    """Acceptances of these evals as they were in this run, which add to the `earlier` ones."""
+    if not ids:
+        return {}
+    tallies, failed = tally(results, run), failures(results, run, ids)
+    kept = {name: one.assertions for name, one in in_force(earlier, tallies).items()}
+    return {
+        name: AcceptedEval(
+            assertions=_together([kept.get(name, ()), *failed.get(name, ())]),
+            run_id=run.run_id,
+            eval_hash=tallies[name].eval_hash,
         )
-    )
-    if decision.accepted:
-        place = results.store.place
-        with reporting(place, "written"):
-            place.write(f"{FOLDER}/{uuid.uuid4().hex}.json", decision.model_dump_json().encode())
-    return decision
+        for name in ids
+        if name in tallies
+    }
 
 
-def acceptances(store: Store, experiment: str) -> dict[str, Acceptance]:
-    """The newest acceptance of each eval."""
+def _together(attempts: Iterable[Sequence[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for attempt in attempts for name in attempt))
+
+
+def _write(
+    results: Results,
+    root: Path,
+    failing: Mapping[str, Mapping[str, AcceptedEval]],
+    restarts: Sequence[RunRecord],
+) -> None:
+    """Adds to the file, and carries into it whatever is still only in the store."""
+    file = accepted_file.read(root)
+    old = _old_decisions(results.store, file.carried_over)
+    if not (old or restarts or any(failing.values())):
+        return
+    history_from = {run.experiment: run.run_id for run in restarts}
+    earlier = {one.experiment for decision in old.values() for one in decision.accepted}
+    with accepted_file.editing(root) as document:
+        for name in sorted({*earlier, *history_from, *filter(failing.get, failing)}):
+            suite = section(section(document, "experiments"), name)
+            evals = section(suite, "evals")
+            entries = dict(failing.get(name, {}))
+            if name in history_from:
+                suite["history_from"] = history_from[name]
+                for mended in evals.keys() - entries.keys():
+                    del evals[mended]
+            else:
+                carried = _carry_over(results, old.values(), name)
+                entries = {n: one for n, one in carried.items() if n not in evals} | entries
+            for eval_id in sorted(entries):
+                section(evals, eval_id).update(entries[eval_id].model_dump(mode="json"))
+        if old:
+            document["carried_over"] = [*file.carried_over, *old]
+
+
+def _old_decisions(store: Store, carried_over: Collection[str]) -> dict[str, AcceptDecision]:
+    found = {}
     with reporting(store.place, "read"):
-        names = [entry.name for entry in store.place.entries(FOLDER)]
-        found = [one for name in names if name.endswith(".json") for one in _read(store, name)]
-    found.sort(key=lambda one: one.run_id)
-    return {one.eval_id: one for one in found if one.experiment == experiment}
+        for entry in store.place.entries(_OLD_FOLDER):
+            if entry.name.endswith(".json") and entry.name not in carried_over:
+                content = store.place.read(entry.name) or b""
+                try:
+                    found[entry.name] = AcceptDecision.model_validate_json(content)
+                except ValueError:
+                    raise StoreError(
+                        f"{store.location}/{entry.name} is damaged. "
+                        "Remove it, and accept its evals again."
+                    ) from None
+    return found
 
 
-def _read(store: Store, name: str) -> tuple[Acceptance, ...]:
-    try:
-        return AcceptDecision.model_validate_json(store.place.read(name) or b"").accepted
-    except ValueError:
-        raise StoreError(
-            f"{store.location}/{name} is damaged. Remove it, and accept its evals again."
-        ) from None
+def _carry_over(
+    results: Results, decisions: Iterable[AcceptDecision], experiment: str
+) -> dict[str, AcceptedEval]:
+    """An eval that was accepted whole has the assertions accepted that it failed at the time."""
+    by_run = defaultdict(list)
+    for one in (one for decision in decisions for one in decision.accepted):
+        if one.experiment == experiment:
+            by_run[one.run_id].append(one.eval_id)
+    found: dict[str, AcceptedEval] = {}
+    for run_id, ids in sorted(by_run.items()):
+        for run in results.runs(experiment, run_id):
+            found |= _as_they_failed(results, run, ids, {})
+    return found

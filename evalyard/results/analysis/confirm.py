@@ -6,15 +6,30 @@ from typing import NamedTuple
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import Findings, RunRecord
-from evalyard.results.analysis.accept import Acceptance, acceptances
+from evalyard.model.scores import ScoreChange
+from evalyard.results.analysis import accepted_file
+from evalyard.results.analysis.accept import (
+    FailedAssertions,
+    acceptances,
+    failures,
+    in_force,
+    new_failures,
+)
+from evalyard.results.analysis.accepted_file import AcceptedEval
+from evalyard.results.analysis.measures import measure_runs
 from evalyard.results.analysis.reruns import Inquiry, Past, Tonight, total
+from evalyard.results.analysis.score_changes import compare_scores
 from evalyard.results.analysis.statistics import Score
 from evalyard.results.analysis.tallies import Tallies, tally, tally_runs
+from evalyard.results.store import lineage
 from evalyard.results.store.reader import Results
+from evalyard.runtime.root import project_root
 from evalyard.scoring.verdict import fold
 
 NIGHTS = 30
 """How many runs of an eval make up its history."""
+SCORES_ALPHA = 0.01
+"""Shared among the scores. Only a fall raises an alarm, so a false one has half this chance."""
 
 
 class Confirmation:
@@ -25,18 +40,42 @@ class Confirmation:
     """
 
     def __init__(self, results: Results, run: RunRecord) -> None:
+        root = project_root()
         tallies = tally(results, run)
         fresh = {n: tallies[n] for n in run.eval_ids if n in tallies and not tallies[n].cached}
-        nights = _recent_nights(results, run, fresh)
-        accepted = acceptances(results.store, run.experiment)
+        history_from = accepted_file.read(root).suite(run.experiment).history_from
+        earlier = [one for one in results.history(run) if one.run_id >= history_from]
+        accepted = acceptances(results, root, run.experiment)
+        known = in_force(accepted, fresh)
+        new = new_failures(results, run, known)
+        self._new_failures = {name: new[name] for name in new if known[name].assertions}
+        # An eval that fails in a new way is judged, tonight and before, on its other assertions.
+        self._forgiven = {name: set(known[name].assertions) for name in self._new_failures}
+        self._names = FailedAssertions(results, run) if self._forgiven else None
+        nights = [
+            night._replace(tallies=self._forgive(results, night.run, night.tallies))
+            for night in _recent_nights(results, earlier, fresh, history_from)
+        ]
+        fresh = self._forgive(results, run, fresh)
+        pasts = {}
+        for name, one in fresh.items():
+            past = _past(name, one.eval_hash, run, nights, accepted.get(name))
+            pasts[name] = past._replace(accepted=past.accepted and name not in new)
         self._inquiry = Inquiry(
             {name: Tonight(fold(one, run.settings), one.evidence) for name, one in fresh.items()},
-            {
-                name: _past(name, one.eval_hash, run, nights, accepted.get(name))
-                for name, one in fresh.items()
-            },
+            pasts,
             early_exit=run.settings.early_exit,
         )
+        self._tolerated = [n for n in self._forgiven if fold(fresh[n], run.settings) == "passed"]
+        self._scores_dropped = _scores_dropped(results, run, fresh, nights)
+
+    def _forgive(self, results: Results, run: RunRecord, tallies: Tallies) -> Tallies:
+        """The tallies, with a pass for each attempt that failed only in a forgiven way."""
+        changed = {}
+        for name, attempts in failures(results, run, self._forgiven.keys() & tallies).items():
+            count, one = sum(map(self._forgiven[name].issuperset, attempts)), tallies[name]
+            changed[name] = one._replace(passed=one.passed + count, failed=one.failed - count)
+        return tallies | changed
 
     def next_round(self) -> dict[str, int]:
         """How many extra attempts of each eval are wanted now; empty when all is decided."""
@@ -46,32 +85,50 @@ class Confirmation:
         """An attempt that was skipped, cancelled or lost to infrastructure shows nothing."""
         lost = result.outcome == "errored" and result.error_kind == "infra"
         if result.outcome not in (None, "skipped") and not (lost or result.scored_only):
-            self._inquiry.record(result.eval_id, passed=result.outcome == "passed")
+            passed = result.outcome == "passed"
+            if result.outcome == "failed" and self._names and result.eval_id in self._forgiven:
+                passed = self._forgiven[result.eval_id].issuperset(self._names.of(result))
+            self._inquiry.record(result.eval_id, passed=passed)
 
     def findings(self) -> Findings:
-        return self._inquiry.findings()
+        found = self._inquiry.findings()
+        tolerated = [name for name in self._tolerated if name not in found.regressed]
+        excused = (*found.excused, *tolerated)
+        return found.model_copy(
+            update={
+                "excused": excused,
+                "accepted": (*found.accepted, *(n for n in excused if n in self._forgiven)),
+                "new_failures": {
+                    n: new for n, new in self._new_failures.items() if n not in excused
+                },
+                "scores_dropped": self._scores_dropped,
+                "suite_dropped": found.suite_dropped or bool(self._scores_dropped),
+            }
+        )
 
 
 class _Night(NamedTuple):
     run: RunRecord
     regressed: frozenset[str]
+    dropped: bool
     tallies: Tallies
 
     def is_normal_for(self, eval_id: str) -> bool:
         """A night that raised an alarm is no history, or the damage would become the norm."""
-        dropped = self.run.findings and self.run.findings.suite_dropped
-        return not (self.run.reused or dropped or eval_id in self.regressed)
+        return not (self.run.reused or self.dropped or eval_id in self.regressed)
 
 
-def _recent_nights(results: Results, tonight: RunRecord, evals: Collection[str]) -> list[_Night]:
+def _recent_nights(
+    results: Results, earlier: Sequence[RunRecord], evals: Collection[str], history_from: str
+) -> list[_Night]:
     """Oldest first: runs enough to give each eval its history, and all that name a regression."""
     nights = []
     seen: Counter[str] = Counter()
     counted = []
-    for run in reversed(results.runs(tonight.experiment)):
-        if run.run_id >= tonight.run_id or run.rescored_from:
-            continue
-        night = _Night(run, frozenset((run.findings or Findings()).regressed), {})
+    for run in reversed(earlier):
+        # The alarms of the night that was accepted as a whole are the new normal.
+        found = run.findings if run.findings and run.run_id != history_from else Findings()
+        night = _Night(run, frozenset(found.regressed), found.suite_dropped, {})
         if short := [name for name in run.eval_ids if seen[name] < NIGHTS and name in evals]:
             seen.update(filter(night.is_normal_for, short))
             counted.append(run)
@@ -81,12 +138,31 @@ def _recent_nights(results: Results, tonight: RunRecord, evals: Collection[str])
     return [night._replace(tallies=tallies.get(night.run.run_id, {})) for night in nights[::-1]]
 
 
+def _scores_dropped(
+    results: Results, run: RunRecord, tallies: Tallies, nights: Sequence[_Night]
+) -> dict[str, ScoreChange]:
+    """The scores that fell since the last whole night that raised no alarm about the suite."""
+    normal = {
+        night.run.run_id: night
+        for night in reversed(nights)
+        if not night.dropped and night.run.settings.early_exit == run.settings.early_exit
+    }
+    last = lineage.previous(run, (night.run for night in normal.values()))
+    if last is None:
+        return {}
+    before = normal[last.run_id].tallies
+    unedited = [n for n in tallies if n in before and before[n].eval_hash == tallies[n].eval_hash]
+    measured = measure_runs(results, [last, run])
+    changes = compare_scores(measured[last.run_id], measured[run.run_id], unedited, SCORES_ALPHA)
+    return {name: one for name, one in changes.items() if one.gates and one.verdict == "worse"}
+
+
 def _past(
     eval_id: str,
     eval_hash: str,
     tonight: RunRecord,
     nights: Sequence[_Night],
-    acceptance: Acceptance | None,
+    acceptance: AcceptedEval | None,
 ) -> Past:
     accepted_at = acceptance.run_id if acceptance else ""
     accepted = acceptance is not None and acceptance.eval_hash == eval_hash
@@ -95,7 +171,9 @@ def _past(
     for night in nights:
         run, one = night.run, night.tallies.get(eval_id)
         if eval_id in night.regressed:
-            regressed = run.run_id > accepted_at
+            # A new failure of an accepted eval is looked into afresh: the eval may never pass.
+            new_failure = run.findings is not None and eval_id in run.findings.new_failures
+            regressed = run.run_id > accepted_at and not new_failure
         elif regressed and one and not one.cached:
             regressed = fold(one, run.settings) != "passed"
         if one is None or one.eval_hash != eval_hash or (accepted and run.run_id < accepted_at):

@@ -1,9 +1,10 @@
 """What earlier runs say of each eval."""
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from evalyard.model.run import Findings
+from evalyard.model.run import Findings, RunRecord
 from evalyard.model.summary import Verdict
 from evalyard.results.analysis.tallies import tally_runs
 from evalyard.results.store.engine import literal
@@ -24,9 +25,12 @@ class Newest(NamedTuple):
     early_exit: bool
 
 
-def newest_verdicts(results: Results, experiment: str) -> dict[str, Newest]:
-    """By eval id. Rescored runs are passed over, since they called no agent."""
-    runs = {run.run_id: run for run in results.runs(experiment) if not run.rescored_from}
+def newest_verdicts(
+    results: Results, experiment: str, among: Sequence[RunRecord] | None = None
+) -> dict[str, Newest]:
+    """By eval id, out of these runs or else all of the experiment's that are history."""
+    among = results.runs(experiment) if among is None else among
+    runs = {run.run_id: run for run in among if run.is_history}
     finished = f"experiment = {literal(experiment)} and purpose = 'planned' and outcome is not null"
     query = f"select eval_id, max(run_id) from attempts where {finished} group by all"
     # Unless a run was cut short, the last to list an eval is the answer, and few files are opened.
