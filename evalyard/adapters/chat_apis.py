@@ -48,23 +48,23 @@ async def ask_chat(gateway: "AttemptGateway", endpoint: Endpoint, body: Json) ->
     if body.get("stream"):
         body = {"stream_options": {"include_usage": True}, **body}
     call = await gateway.complete(endpoint, "/chat/completions", body, "agent")
-    assert call.reply is not None
-    message = call.reply["choices"][0]["message"]
+    reply = call.good_reply()
+    message = reply["choices"][0]["message"]
     whole = {key: value for key, value in message.items() if value is not None}
     reasoning = {key: whole[key] for key in _REASONING_FIELDS if key in whole}
     spoken = {"role": "assistant", "content": message.get("content") or "", **reasoning}
-    turn = from_chat_completion(call.reply | {"usage": None})
+    turn = from_chat_completion(reply | {"usage": None})
     return Step(turn.model_copy(update={"usage": call.usage}), whole, spoken)
 
 
 async def ask_responses(gateway: "AttemptGateway", endpoint: Endpoint, body: Json) -> Step:
     """Takes the same chat completions body as `ask_chat`."""
     call = await gateway.complete(endpoint, "/responses", _responses_body(body), "agent")
-    assert call.reply is not None
-    turn = from_responses(call.reply | {"usage": None})
+    reply = call.good_reply()
+    turn = from_responses(reply | {"usage": None})
     text = "\n".join(event.text for event in turn.events if event.type == "message")
     spoken = {"role": "assistant", "content": text}
-    whole = spoken | {_ITEMS: call.reply["output"]}
+    whole = spoken | {_ITEMS: reply["output"]}
     # The API refuses a call that has no result, and reasoning that nothing follows.
     last = whole if turn.status == "completed" else spoken
     return Step(turn.model_copy(update={"usage": call.usage}), whole, last)

@@ -78,11 +78,11 @@ class SimulatedUser(InputModel):
             with ctx.gateway.scope() as scope:
                 async with scope.clock.timeout(judge.timeout):
                     call = await ctx.gateway.complete(endpoint, "/chat/completions", body, "user")
+            return call.good_reply(), call.usage
         except AgentError as error:
             raise AgentError(f"The simulated user failed. {error}") from None
         except TimeoutError:
             raise AgentError(f"The simulated user timed out after {judge.timeout:g} s.") from None
-        return call.reply or {}, call.usage
 
     def _endpoint(self, judge: JudgeSettings) -> Endpoint:
         """The judge's key goes only to the judge's endpoint."""

@@ -113,12 +113,10 @@ class AttemptGateway:
         return without_usage(response)
 
     async def complete(self, endpoint: Endpoint, path: str, body: Json, role: Role) -> Call:
-        """Makes a call and reads all of its `reply`. Any failure raises `AgentError`."""
+        """Makes a call and reads all of its response. It raises as `send` does."""
         request = Request.post(path, body)
         call = Call(endpoint, request, format_of(request), role, whole=True)
         await (await self._make(call, None)).read()
-        if call.error is not None:
-            raise call.error
         return call
 
     @contextmanager

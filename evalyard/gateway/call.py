@@ -58,6 +58,13 @@ class Call:
     def model(self) -> str | None:
         return model_of(self.request)
 
+    def good_reply(self) -> Json:
+        """The reply of a call that is over. Raises `AgentError` if the provider gave none."""
+        if self.error is not None:
+            raise self.error
+        assert self.reply is not None
+        return self.reply
+
     def read(self, response: Response, body: bytes) -> None:
         """Takes the reply, or the fault, from a response's whole body."""
         assert self.format is not None

@@ -2,22 +2,21 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from operator import attrgetter
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from evalyard.gateway.errors import is_account_trouble
+from evalyard.gateway.messages import Endpoint, Json
+from evalyard.model.errors import AgentError, UsageError
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage
-from evalyard.runtime.secrets import clip, read_secret, remember_address
-from evalyard.scoring.fields import get
-from evalyard.scoring.tokens import read_usage
 
 if TYPE_CHECKING:
-    from openai import AsyncOpenAI
+    from evalyard.gateway.attempt import AttemptGateway
 
 OPENAI_URL = "https://api.openai.com/v1"
-_RETRIES = 3
 _LASTING_REFUSALS = {401: "refused the key", 403: "refused the key", 404: "has no such model"}
+_SDK_OPTIONS = ("timeout", "extra_headers", "extra_query", "extra_body")
 
 
 class JudgeError(Exception):
@@ -32,61 +31,52 @@ def judge_url(settings: JudgeSettings) -> str:
     return settings.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
 
 
-class Endpoints:
-    """One pooled client per URL and key."""
+class JudgeClient:
+    """Sends judges' requests through the gateway, and remembers which judges cannot work."""
 
     def __init__(self) -> None:
-        self._clients: dict[tuple[str, str], AsyncOpenAI] = {}
-        self._refusals: dict[tuple[str, str, str], str] = {}
+        self._refusals: dict[tuple[Endpoint, str], str] = {}
 
-    def client(self, settings: JudgeSettings) -> "AsyncOpenAI":
-        from openai import AsyncOpenAI
-
-        url, key = judge_url(settings), read_secret(settings.api_key_env)
-        if key is None:
-            raise JudgeUnusable(f"the judge has no key: set {settings.api_key_env}")
-        if (url, key) not in self._clients:
-            remember_address(url)
-            self._clients[url, key] = AsyncOpenAI(
-                base_url=url, api_key=key, max_retries=_RETRIES, timeout=None
-            )
-        return self._clients[url, key]
-
-    async def request(self, settings: JudgeSettings, resource: str, body: dict[str, Any]) -> Any:
-        """Raises only `JudgeError`, which also keeps autoevals from retrying a 429 100 times."""
-        import openai
-
-        client = self.client(settings)
-        url = client.base_url.copy_with(userinfo=b"", query=None)
-        judge = (str(url), settings.api_key_env, str(body.get("model")))
+    async def request(
+        self, gateway: "AttemptGateway", settings: JudgeSettings, path: str, body: Json
+    ) -> tuple[Json, Usage]:
+        """The reply and its usage. Whatever goes wrong raises `JudgeError`."""
+        endpoint, model = Endpoint(judge_url(settings), settings.api_key_env), body.get("model")
+        judge = (endpoint, str(model))
         if judge in self._refusals:
             raise JudgeUnusable(self._refusals[judge])
         try:
-            return await attrgetter(resource)(client).create(**body)
-        except openai.APIStatusError as error:
-            answer = f"HTTP {error.status_code}: {clip(error.response.text, 300)}"
-            if refusal := _LASTING_REFUSALS.get(error.status_code):
-                asked = f"model {judge[2]}, key from {settings.api_key_env}"
-                self._refusals[judge] = f"the judge at {url} {refusal} ({asked}). {answer}"
-                raise JudgeUnusable(self._refusals[judge]) from None
-            raise JudgeError(f"the judge at {url} answered {answer}") from None
-        except (openai.OpenAIError, ValueError) as error:
-            cause = error.__cause__ or error
-            raise JudgeError(f"the request to the judge at {url} failed: {cause!r}") from None
-
-    async def close(self) -> None:
-        for client in self._clients.values():
-            await client.close()
+            call = await gateway.complete(endpoint, path, body, "judge")
+        except UsageError:
+            raise JudgeUnusable(f"the judge has no key: set {settings.api_key_env}") from None
+        except AgentError as error:
+            raise JudgeError(f"the request to the judge failed: {error}") from None
+        if call.error is None:
+            # A request that reports no usage still counts, and makes the cost unknown.
+            return call.good_reply(), call.usage or Usage(requests=1, model=model)
+        refusal = _LASTING_REFUSALS.get(call.status or 0)
+        if refusal is None and not is_account_trouble(str(call.error), call.status):
+            raise JudgeError(f"the judge at {call.error}")
+        asked = f"model {model}, key from {settings.api_key_env}"
+        self._refusals[judge] = f"the judge {refusal or 'has no credit'} ({asked}): {call.error}"
+        raise JudgeUnusable(self._refusals[judge])
 
 
 class Line:
     """One question's requests, counted: autoevals itself reports no usage."""
 
-    def __init__(self, endpoints: Endpoints, settings: JudgeSettings, model: str | None) -> None:
+    def __init__(
+        self,
+        client: JudgeClient,
+        gateway: "AttemptGateway",
+        settings: JudgeSettings,
+        model: str | None,
+    ) -> None:
         self.settings = settings
+        self.gateway = gateway
         self.model = model or settings.model
         self.usages: list[Usage] = []
-        self._endpoints = endpoints
+        self._client = client
         self._model_is_given = model is not None
 
     @property
@@ -96,10 +86,10 @@ class Line:
     def attach(self, scorer: Any, autoevals: Any) -> None:
         """Makes this the client of the scorer and, in this task, of the scorers inside it."""
         sdk = SimpleNamespace(
-            chat=SimpleNamespace(completions=self._resource("chat.completions")),
-            responses=self._resource("responses"),
-            embeddings=self._resource("embeddings"),
-            moderations=self._resource("moderations"),
+            chat=SimpleNamespace(completions=self._resource("/chat/completions")),
+            responses=self._resource("/responses"),
+            embeddings=self._resource("/embeddings"),
+            moderations=self._resource("/moderations"),
         )
         # Naming `embed` stops autoevals from wrapping the client in Braintrust's logger.
         client = autoevals.oai.LLMClient(openai=sdk, is_async=True, embed=sdk.embeddings.create)
@@ -122,17 +112,12 @@ class Line:
 
         return complete_with_model
 
-    def _resource(self, name: str) -> SimpleNamespace:
-        async def create(**body: Any) -> Any:
-            response = await self._endpoints.request(self.settings, name, body)
-            self.usages.append(_usage(response, body.get("model")))
-            return response
+    def _resource(self, path: str) -> SimpleNamespace:
+        async def create(**given: Any) -> Json:
+            body = {key: value for key, value in given.items() if key not in _SDK_OPTIONS}
+            body |= given.get("extra_body") or {}
+            reply, usage = await self._client.request(self.gateway, self.settings, path, body)
+            self.usages.append(usage)
+            return reply
 
         return SimpleNamespace(create=create)
-
-
-def _usage(response: Any, model: str | None) -> Usage:
-    """A request that reports no usage still counts, and makes the cost unknown."""
-    usage = read_usage(get(response, "usage"), model) or Usage(requests=1, model=model)
-    is_embedding = get(response, "object") == "list"
-    return usage.model_copy(update={"output_tokens": 0}) if is_embedding else usage

@@ -3,16 +3,17 @@
 import asyncio
 import copy
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from evalyard.gateway.attempt import AttemptGateway, standalone_gateway
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import total_usage
 from evalyard.runtime.threads import in_thread
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.display import as_text
 from evalyard.scoring.grade import Grade, Question, scored
-from evalyard.scoring.judge_client import Endpoints, JudgeError, JudgeUnusable, Line
+from evalyard.scoring.judge_client import JudgeClient, JudgeError, JudgeUnusable, Line
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -21,11 +22,17 @@ _PROBE_SECONDS = 20
 
 
 class Judges:
-    """One per run. It keeps the clients, and remembers which judges cannot work."""
+    """One per run. It remembers which judges cannot work.
 
-    def __init__(self, prices: Prices) -> None:
+    `new_gateway` gives the gateway for a question that belongs to no attempt's try.
+    """
+
+    def __init__(
+        self, prices: Prices, new_gateway: Callable[[], AttemptGateway] = standalone_gateway
+    ) -> None:
         self._prices = prices
-        self._endpoints = Endpoints()
+        self._new_gateway = new_gateway
+        self._client = JudgeClient()
         self._probes: dict[JudgeSettings, asyncio.Task[Grade]] = {}
         self._autoevals: ModuleType | None = None
 
@@ -35,7 +42,6 @@ class Judges:
     async def __aexit__(self, *exception: object) -> None:
         for probe in self._probes.values():
             probe.cancel()
-        await self._endpoints.close()
 
     async def probe(self, settings: JudgeSettings) -> str | None:
         """Why this judge cannot work, found with one small request. A passing fault is not that."""
@@ -55,9 +61,11 @@ class Judges:
             return None, grade.detail, grade.cost_usd
         return choices[round(grade.score * len(choices))], grade.rationale or "", grade.cost_usd
 
-    async def ask(self, settings: JudgeSettings, question: Question) -> Grade:
+    async def ask(
+        self, settings: JudgeSettings, question: Question, gateway: AttemptGateway | None = None
+    ) -> Grade:
         """Never raises: whatever goes wrong gives a grade with no score, and the reason."""
-        line = Line(self._endpoints, settings, question.model)
+        line = Line(self._client, gateway or self._new_gateway(), settings, question.model)
         try:
             # autoevals keeps its client in a context variable, which a task confines.
             grade = await asyncio.create_task(self._score(question, line))
@@ -80,8 +88,9 @@ class Judges:
         scorer = copy.copy(question.scorer(self._autoevals))
         line.attach(scorer, self._autoevals)
         try:
-            async with asyncio.timeout(line.settings.timeout):
-                result = await scorer.eval_async(question.output, **question.arguments)
+            with line.gateway.scope() as scope:
+                async with scope.clock.timeout(line.settings.timeout):
+                    result = await scorer.eval_async(question.output, **question.arguments)
         except TimeoutError:
             raise JudgeError(f"the judge timed out after {line.settings.timeout:g} s") from None
         if result.score is None:
@@ -93,7 +102,7 @@ class Judges:
 
 
 def _import_autoevals() -> "ModuleType":
-    importlib.import_module("openai.resources")
+    importlib.import_module("openai")  # Else autoevals imports it later, on the event loop.
     return importlib.import_module("autoevals")
 
 

@@ -28,7 +28,9 @@ REQUESTS = {
 
 
 async def complete(gateway, served, role="agent", **fields):
-    return await gateway.complete(Endpoint(served.url), "/chat/completions", CHAT | fields, role)
+    call = await gateway.complete(Endpoint(served.url), "/chat/completions", CHAT | fields, role)
+    call.good_reply()
+    return call
 
 
 @pytest.mark.parametrize("stream", [True, False])

@@ -1,15 +1,15 @@
-"""Judges, on the real autoevals and the real OpenAI client, against the scripted model."""
+"""Judges, on the real autoevals, against the scripted model."""
 
 import threading
 
 import pytest
 
-from evalyard import Usage
+from evalyard import AgentError, Usage
 from evalyard.expect import from_autoevals
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Price
 from evalyard.scoring.cost import Prices
-from evalyard.scoring.judge_client import Endpoints
+from evalyard.scoring.judge_client import judge_url
 from evalyard.scoring.judges import Judges
 from evalyard.testing import HttpError, ToolUse
 from tests.scoring.harness import attempt, tool, turn
@@ -91,8 +91,8 @@ async def test_the_material_follows_the_receiver_and_judges_run_side_by_side(ser
     [
         (HttpError(401), "refused the key", True),
         (HttpError(404), "has no such model", True),
-        (HttpError(429, retry_after=0.001), "HTTP 429", False),
-        (HttpError(500, retry_after=0.001), "HTTP 500", False),
+        (HttpError(429, "insufficient_quota"), "has no credit", True),
+        (HttpError(500, retry_after=0.001), "answered 500", False),
         ("Yes, it is polite.", "could not be parsed", False),
         (choose("Maybe"), "could not be parsed", False),
         (ToolUse("select_choice", "{not json"), "could not be parsed", False),
@@ -147,15 +147,16 @@ async def test_with_only_a_key_every_request_is_for_openai(monkeypatch):
 
     aimed = []
 
-    async def note(client, cast_to, options, **rest):
-        aimed.append((f"{client.base_url}{options.url.lstrip('/')}", client.api_key))
-        raise openai.OpenAIError("not sent")
+    async def note(client, endpoint, request):
+        aimed.append((endpoint.url(request.path), endpoint.key_header()["authorization"][7:]))
+        raise AgentError("not sent")
 
     def no_network(*args, **kwargs):
         pytest.fail(f"something reached for the network: {args}")
 
-    # Any client that autoevals made for itself would come through these too.
-    monkeypatch.setattr(openai.AsyncOpenAI, "request", note)
+    monkeypatch.setattr("evalyard.gateway.client.Client.send", note)
+    # Any client that autoevals made for itself would come through these.
+    monkeypatch.setattr(openai.AsyncOpenAI, "request", no_network)
     monkeypatch.setattr(openai.OpenAI, "request", no_network)
     monkeypatch.setattr("socket.getaddrinfo", no_network)
     monkeypatch.setattr("socket.socket.connect", no_network)
@@ -169,9 +170,9 @@ async def test_with_only_a_key_every_request_is_for_openai(monkeypatch):
 
 def test_the_configured_url_wins_over_the_variable(serve):
     model = serve([])
-    assert str(Endpoints().client(JudgeSettings()).base_url).rstrip("/") == model.url
+    assert judge_url(JudgeSettings()) == model.url
     own = JudgeSettings(base_url=f"{model.url}/own/")
-    assert Endpoints().client(own).base_url == own.base_url
+    assert judge_url(own) == own.base_url
 
 
 @pytest.mark.parametrize(("step", "problem"), [(choose("Y"), False), (HttpError(403), True)])
