@@ -6,7 +6,9 @@
 import ast
 import inspect
 import operator
+import sys
 from collections.abc import Callable
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from evalyard.authoring.awaiting import never_awaited
@@ -46,6 +48,40 @@ def instrument(tree: ast.Module) -> ast.Module:
         position += 1
     tree.body.insert(position, ast.Import([ast.alias(__name__, _HOOKS)]))
     return ast.fix_missing_locations(tree)
+
+
+def instrument_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A rewritten copy of a function whose module was imported as usual, as in a notebook.
+
+    It shares the original's variables. Without source code, the function stays as it is.
+    """
+    if not isinstance(function, FunctionType):
+        return function
+    code = function.__code__
+    try:
+        lines, first = inspect.getsourcelines(code)
+        # The `if` makes an indented definition parse with its columns unchanged.
+        indented = lines[0][0].isspace()
+        tree = ast.parse("\n" * (first - 1 - indented) + "if 1:\n" * indented + "".join(lines))
+        found = next(node for node in ast.walk(tree) if isinstance(node, ast.AsyncFunctionDef))
+    except (OSError, SyntaxError, StopIteration):
+        return function
+    found.name, found.decorator_list = "@test", []
+    # The hooks become one more variable of an enclosing function, so no global name is needed.
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    cells[_HOOKS] = CellType(sys.modules[__name__])
+    names: list[ast.expr] = [ast.Name(name, ast.Store()) for name in cells]
+    module = ast.parse("def enclosing(): pass")
+    assert isinstance(module.body[0], ast.FunctionDef)
+    module.body[0].body = [ast.Assign(names, ast.Constant(None)), _Rewriter().visit(found)]
+    new = compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True)
+    for name in ("enclosing", "@test"):
+        new = next(it for it in new.co_consts if isinstance(it, CodeType) and it.co_name == name)
+    closure = tuple(cells[name] for name in new.co_freevars)
+    new = new.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+    copy = FunctionType(new, function.__globals__, None, function.__defaults__, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 class _Rewriter(ast.NodeTransformer):

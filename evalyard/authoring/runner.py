@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from evalyard.adapters.agent import Agent
 from evalyard.adapters.context import AgentContext
@@ -19,7 +19,7 @@ from evalyard.authoring.signals import AdapterFailure as AdapterFailure
 from evalyard.authoring.signals import StopTest
 from evalyard.authoring.signals import TurnFailed as TurnFailed
 from evalyard.model.errors import AuthoringError
-from evalyard.model.evidence import AssertionResult, ToolCall, TurnRecord
+from evalyard.model.evidence import AssertionResult, FileChange, Span, ToolCall, TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage, sum_known
 from evalyard.scoring.activity import summarise_activity
@@ -32,8 +32,27 @@ if TYPE_CHECKING:
     from evalyard.sandboxes.diff.changes import Changes
 
 
+class Evidence(TypedDict, total=False):
+    """The fields of an `AttemptResult` that say what happened in a try."""
+
+    assertions: tuple[AssertionResult, ...]
+    turns: tuple[TurnRecord, ...]
+    tool_calls: tuple[ToolCall, ...]
+    activity: dict[str, Any]
+    usage: Usage
+    skip_reason: str | None
+    cost_usd: float | None
+    cost_partial: bool
+    judge_cost_usd: float | None
+    user_cost_usd: float | None
+    diff: tuple[FileChange, ...] | None
+    spans: tuple[Span, ...]
+
+
 class TestRunner:
-    """Its properties can be read at any time, also after a cancellation."""
+    """Runs and scores one test. What it left can be read at any time, also after cancellation."""
+
+    __test__ = False
 
     def __init__(
         self,
@@ -106,6 +125,20 @@ class TestRunner:
         # A sandbox that the agent left as it was passes whatever checks it passed before.
         untouched = self._changes is not None and not self._changes.net()
         self._recorder.void_presumed(every_pass=untouched)
+
+    def evidence(self) -> Evidence:
+        return Evidence(
+            assertions=self.assertions,
+            turns=self.turns,
+            tool_calls=self.tool_calls,
+            activity=self.activity,
+            usage=self.usage,
+            skip_reason=self.skip_reason,
+            cost_usd=self.cost_usd,
+            cost_partial=self.cost_partial,
+            judge_cost_usd=self.judge_cost_usd,
+            user_cost_usd=self.user_cost_usd,
+        )
 
     @property
     def turns(self) -> tuple[TurnRecord, ...]:

@@ -9,6 +9,7 @@ import threading
 from cyclopts import App, CycloptsError, Parameter
 
 from evalyard.model.errors import StoreError, UsageError
+from evalyard.runtime.process import own_process
 
 _EXIT_LIMIT = 4
 COMMANDS = {
@@ -41,6 +42,7 @@ for position, (name, summary) in enumerate(COMMANDS.items()):
 
 def main() -> None:
     """Runs a command and exits with what it returns."""
+    own_process()
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000, 20, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -22,7 +22,7 @@ def command(selector: str | None = None, /, *, project: ProjectOption = None) ->
     inherited = set(os.environ)
     plan = make_plan(load_project(project), Request(selector=selector))
     with use_server(by_run=False) as server:
-        from evalyard.flows.serving import serve
+        from evalyard.flows.deployments.serving import serve
 
         # Each run reads `.env` for itself, so that an edit to it needs no restart.
         for name in set(os.environ) - inherited - {"DO_NOT_TRACK", "no_proxy"}:

@@ -9,12 +9,11 @@ from collections import deque
 from uuid import UUID
 
 from prefect import get_client
-from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
 
-from evalyard.flows.answers import best_effort
+from evalyard._prefect.events import drain_events
+from evalyard.flows.calls import best_effort
 from evalyard.flows.orphans import close_task_runs
-from evalyard.runtime.threads import in_thread
 
 _MOST_UNRECORDED = 1500
 _MARKERS = 10
@@ -22,7 +21,10 @@ _LONGEST_WAIT = 120.0
 
 
 class Backlog:
-    """Asks after every so-manyth task run. The server records them in order."""
+    """Back-pressure: pauses the run while the server is 1,500 task runs behind.
+
+    The server records task runs in order, so it is enough to ask about a few of them.
+    """
 
     def __init__(self, sharers: int) -> None:
         self._spacing = max(1, _MOST_UNRECORDED // _MARKERS // sharers)
@@ -51,7 +53,7 @@ class Backlog:
         await close_task_runs(ended_ago=5 * _LONGEST_WAIT)
 
     async def flush(self) -> None:
-        draining = asyncio.create_task(in_thread(EventsWorker.drain_all, _LONGEST_WAIT))
+        draining = asyncio.create_task(drain_events(_LONGEST_WAIT))
         while not self._gone and (await asyncio.wait([draining], timeout=1))[1]:
             self._gone = await best_effort(get_client().hello()) is None
 

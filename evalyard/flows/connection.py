@@ -3,13 +3,22 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from typing import Any, Protocol
 
+from evalyard.flows.calls import open_client
 from evalyard.flows.server import control
-from evalyard.runtime.collector import paused_collector
+from evalyard.runtime.process import paused_collector
 from evalyard.runtime.secrets import remember
+
+# Evalyard's console says all that these would, and says it with credentials masked.
+_QUIETED = {
+    "prefect.task_runs": logging.CRITICAL,
+    "prefect.flow_runs": logging.CRITICAL,
+    "prefect.engine": logging.CRITICAL,
+    "EventsWorker": logging.ERROR,
+}
 
 
 class EventSink(Protocol):
@@ -30,19 +39,41 @@ class EventSink(Protocol):
         """Waits until the events have left this process."""
 
 
+@asynccontextmanager
+async def connect(*, sharers: int = 1) -> AsyncIterator[EventSink]:
+    """Makes this process ready to run attempts, as one of `sharers` that do so for a run."""
+    async with AsyncExitStack() as stack:
+        server = stack.enter_context(use_server(by_run=True))
+        for name, level in _QUIETED.items():
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(level)
+        await stack.enter_async_context(open_client())
+        events: EventSink
+        if server:
+            from evalyard._prefect.spool import Spool
+
+            events = await stack.enter_async_context(Spool(control.spool_folder()))
+        else:
+            from evalyard.flows.backlog import Backlog
+
+            events = Backlog(sharers)
+        stack.push_async_callback(events.flush)
+        yield events
+
+
 @contextmanager
 def use_server(*, by_run: bool) -> Iterator[control.Server | None]:
     """Points Prefect at the user's server, or else at Evalyard's own, which is then given."""
     os.environ.setdefault("DO_NOT_TRACK", "1")
-    # httpx imports its own command line if it can, which is more than half of its import.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     with ExitStack() as stack:
         with paused_collector():
             from prefect.settings import get_current_settings, temporary_settings
 
             url = get_current_settings().api.url
-            # Given an empty URL, Prefect would start a temporary server, which sends analytics.
-            own = not url or _is_own(url)
+            # Given no URL, Prefect would start a temporary server, which sends analytics. Only a
+            # caller's flow that runs on one already keeps it, since a subflow needs the same.
+            own = _is_own(url) if url else not _in_a_flow()
             server = stack.enter_context(control.using(by_run=by_run)) if own else None
             import prefect.main  # noqa: F401  (while the server starts)
 
@@ -51,6 +82,11 @@ def use_server(*, by_run: bool) -> Iterator[control.Server | None]:
                 stack.enter_context(temporary_settings(_settings_for(server)))
                 server.wait_until_ready()
         yield server
+
+
+def _in_a_flow() -> bool:
+    context = sys.modules.get("prefect.context")
+    return context is not None and context.FlowRunContext.get() is not None
 
 
 def _is_own(url: str) -> bool:
@@ -72,21 +108,3 @@ def _settings_for(server: control.Server) -> dict[Any, Any]:
     if exempt != "*" and "127.0.0.1" not in exempt.split(","):
         os.environ["no_proxy"] = f"{exempt},127.0.0.1"
     return {getattr(settings, name): value for name, value in values.items()}
-
-
-@contextmanager
-def connect(*, sharers: int = 1) -> Iterator[EventSink]:
-    """Makes this process ready to run attempts, as one of `sharers` that do so for a run."""
-    with use_server(by_run=True) as server, ExitStack() as stack:
-        # Evalyard's console says all that these would, and says it with credentials masked.
-        for name in ("prefect.task_runs", "prefect.flow_runs", "prefect.engine"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
-        logging.getLogger("EventsWorker").setLevel(logging.ERROR)
-        if server:
-            from evalyard.flows.server.spool import Spool
-
-            yield stack.enter_context(Spool())
-        else:
-            from evalyard.flows.backlog import Backlog
-
-            yield Backlog(sharers)

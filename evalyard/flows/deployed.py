@@ -1,31 +1,21 @@
-"""The flow as a deployment runs it: from ids and small values, in a process of its own."""
+"""The entrypoint of a deployment: `evalyard.run`, with parameters that Prefect's UI can edit."""
 
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
-from prefect.context import AsyncClientContext, FlowRunContext
 from prefect.states import Failed
 
-from evalyard.flows.connection import EventSink, connect
-from evalyard.flows.experiment import ExperimentFlow
+from evalyard import api
+from evalyard.flows.calls import current_flow_run
+from evalyard.flows.connection import connect
+from evalyard.flows.experiment import final_state
 from evalyard.flows.monitor import emit_error
 from evalyard.flows.orphans import FLOW_NAME
-from evalyard.flows.pending import pending_attempts
-from evalyard.flows.recorder import ExperimentRecorder
-from evalyard.flows.run import RunContext, hold_session
-from evalyard.flows.sharding.choice import stand_by
-from evalyard.flows.storage import refuse_vanishing_store
-from evalyard.model.checking import build
 from evalyard.model.errors import StoreError, UsageError
-from evalyard.project.loading import load_project
-from evalyard.project.plan import Plan, Request
-from evalyard.project.planning import make_plan
-from evalyard.reporters.console import Console
 from evalyard.runtime.loop import run_loop
-from evalyard.runtime.secrets import mask
+from evalyard.runtime.process import own_process
 from evalyard.runtime.terminal import printable
 
 
@@ -50,53 +40,31 @@ def experiment_flow(
         budget: US dollars that the run may spend.
         project: The project's root, if it is not the working directory.
     """
-    _leave_the_terminal()
-    asked: dict[str, Any] = {"selector": experiment, "filters": evals or (), "tags": tags or ()}
-    asked |= {"runs": runs, "strict": strict, "budget": budget}
-    with connect() as feed:
-        try:
-            return run_loop(_run(_plan(project, asked), feed))
-        except Exception as error:
-            expected = isinstance(error, UsageError | StoreError)
-            message = printable(mask(str(error) if expected else repr(error)))
-            # Nobody is watching, so a night without results must raise the alarm too.
-            emit_error(experiment, message, exit_code=2 if isinstance(error, UsageError) else 1)
-            run_loop(feed.flush())
-            if not expected:
-                raise
-            print(f"error: {message}", file=sys.stderr)
-            return Failed(message=message)
+    _take_the_process()
+    options = {"tag": tags, "runs": runs, "strict": strict, "budget": budget, "force": True}
+    try:
+        return final_state(api.run(experiment, evals, project=project, **options))
+    except Exception as error:
+        expected = isinstance(error, UsageError | StoreError)
+        message = printable(str(error) if expected else repr(error))
+        run_loop(_raise_the_alarm(experiment, message, 2 if isinstance(error, UsageError) else 1))
+        if not expected:
+            raise
+        print(f"error: {message}", file=sys.stderr)
+        return Failed(message=message)
 
 
-def _leave_the_terminal() -> None:
-    """`serve` passes Ctrl-C on, which after the terminal's own would be the second signal."""
-    context = FlowRunContext.get()
-    run = context.flow_run if context else None
-    if run and run.deployment_id and not run.work_pool_name and os.getpgrp() != os.getpid():
+def _take_the_process() -> None:
+    run = current_flow_run()
+    if not run.deployment_id:
+        return
+    own_process()
+    # `serve` passes Ctrl-C on, which after the terminal's own would be the second signal.
+    if not run.work_pool_name and os.getpgrp() != os.getpid():
         os.setpgrp()
 
 
-def _plan(project: str | None, asked: dict[str, Any]) -> Plan:
-    request = build(Request, "The parameters", asked)
-    plan = make_plan(load_project(Path(project) if project else None), request)
-    if len(plan.experiments) > 1:
-        raise UsageError(f"{request.selector!r} is a group. A deployment runs one experiment.")
-    refuse_vanishing_store(plan.project.store)
-    return plan
-
-
-async def _run(plan: Plan, feed: EventSink) -> State[Any]:
-    agendas = pending_attempts(plan, force=True)
-    stand_by(plan)
-    states: list[State[Any]] = []
-
-    async def conduct(session: RunContext, recorders: list[ExperimentRecorder]) -> None:
-        body = ExperimentFlow(session, recorders[0], feed)
-        states.append(await body.run())
-        await feed.flush()
-        if body.error:
-            raise body.error
-
-    async with AsyncClientContext.get_or_create():
-        await hold_session(plan, agendas, Console(False, sys.stdout), conduct)
-    return states[0]
+async def _raise_the_alarm(experiment: str, message: str, exit_code: int) -> None:
+    """Nobody is watching, so a night without results must send its event too."""
+    async with connect():
+        emit_error(experiment, message, exit_code=exit_code)

@@ -1,4 +1,4 @@
-"""The body of the flow `evalyard-experiment`."""
+"""The flow `evalyard-experiment`: one experiment's part in a run."""
 
 import asyncio
 from collections import Counter
@@ -6,143 +6,181 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from prefect import State
-from prefect.context import FlowRunContext
+from prefect import State, flow, get_client
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
+from evalyard._prefect.flow_engine import run_flow
+from evalyard.flows.calls import best_effort, current_flow_run
 from evalyard.flows.connection import EventSink
+from evalyard.flows.deployments.checks import in_deployment
+from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.limits import declare_limits
 from evalyard.flows.monitor import emit_ending, monitoring, publish_summary
+from evalyard.flows.orphans import FLOW_NAME, close_flow_runs
 from evalyard.flows.recorder import ExperimentRecorder
-from evalyard.flows.run import RunContext
-from evalyard.flows.scheduler import Scheduler, Wanted
-from evalyard.flows.sharding.choice import cpu_bound, shards_asked_for, shards_possible
-from evalyard.flows.stops import INTERRUPTED, Budget, StopCause
-from evalyard.model.attempt import Purpose
+from evalyard.flows.scheduler import Scheduler
+from evalyard.flows.stops import INTERRUPTED, Budget
+from evalyard.model.errors import UsageError
+from evalyard.model.summary import RunSummary
 from evalyard.results.analysis.wording import counted
+from evalyard.runtime import signals
+from evalyard.runtime.owners import owner
 from evalyard.runtime.terminal import printable
 from evalyard.runtime.threads import in_thread
+from evalyard.tasks.services import Services
 
 
-class ExperimentFlow:
-    def __init__(self, session: RunContext, recorder: ExperimentRecorder, feed: EventSink) -> None:
-        self.session = session
+class ExperimentRun:
+    """The flow's argument. Prefect does not look inside a plain object."""
+
+    def __init__(
+        self,
+        recorder: ExperimentRecorder,
+        services: Services,
+        interrupts: Interrupts,
+        events: EventSink,
+    ) -> None:
         self.recorder = recorder
-        self.feed = feed
-        self.error: Exception | None = None
-        self.over = asyncio.Event()
-        """Set once all that is left is to tell Prefect."""
+        self.services = services
+        self.interrupts = interrupts
+        self.events = events
+        settings = recorder.experiment.settings
+        self.scheduler = Scheduler(
+            recorder.experiment,
+            services,
+            events,
+            recorder,
+            concurrency=settings.max_concurrency,
+            budget=Budget(settings.budget, recorder.pending.spent),
+        )
+        self.stored: asyncio.Future[Exception | None] = asyncio.Future()
+        """Done once all that is left is to tell Prefect. It holds the error, if there was one."""
 
-    async def run(self) -> State[Any]:
-        try:
-            return await self._run()
-        except Exception as error:
-            self.error = error
-            self.over.set()
-            return Failed(message=printable(f"{type(error).__name__}: {error}"))
-
-    async def _run(self) -> State[Any]:
-        context = FlowRunContext.get()
-        assert context is not None and context.flow_run is not None
-        flow_run, recorder, interrupts = context.flow_run, self.recorder, self.session.interrupts
-        interrupts.take_signals()
-        url = url_for(flow_run)
-        recorder.update(flow_run_id=str(flow_run.id), flow_run_url=url)
-        self.session.services.notice(f"{recorder.experiment.id} in Prefect: {url or flow_run.name}")
-        async with monitoring(flow_run.id, self._progress, interrupts.interrupt):
-            await self._make_attempts()
-            summary = await recorder.finish()
-            self.over.set()
-            publishing = asyncio.create_task(publish_summary(flow_run.id, summary))
-        await publishing
-        await self.feed.catch_up()
-        emit_ending(summary)
-        (part,) = summary.experiments
-        message = " ".join(part.sentences)
-        if part.run.status == "interrupted":
-            return Cancelled(message=message)
-        return Completed(message=message) if part.ok else Failed(message=message)
-
-    def _progress(self) -> float:
+    def progress(self) -> float:
         return 1 - len(self.recorder.open) / self.recorder.experiment.attempts
 
-    async def _make_attempts(self) -> None:
-        recorder, services = self.recorder, self.session.services
-        await declare_limits(recorder.experiment, services.notice_once)
-        if shards := shards_asked_for(self.session.plan):
-            await self._in_shards(shards)
-        else:
-            await self._wherever_is_quickest()
-        if recorder.experiment.settings.confirm and not recorder.stop:
-            await self._confirm()
-        for key, spans in (await services.traces.drain(recorder.experiment.id)).items():
-            recorder.writer.append_spans(key, spans)
 
-    async def _wherever_is_quickest(self) -> None:
-        recorder = self.recorder
-        shards = shards_possible(self.session.plan, recorder.experiment)
-        await self._in_this_process(await recorder.rest(), "planned", shards)
-        if recorder.stop or not await recorder.rest():
-            return
-        from evalyard.flows.sharding.shard import CANNOT_LOAD
+@flow(name=FLOW_NAME, persist_result=False, validate_parameters=False, log_prints=False, retries=0)
+async def experiment_flow(run: ExperimentRun) -> State[Any]:
+    """Makes an experiment's attempts and stores them. It completes only if they pass."""
+    recorder, scheduler, flow_run = run.recorder, run.scheduler, current_flow_run()
+    experiment = recorder.experiment
+    signals.reinstall()  # Prefect's own handler would cut cleanup short.
+    try:
+        url = url_for(flow_run)
+        recorder.update(flow_run_id=str(flow_run.id), flow_run_url=url)
+        run.services.notice(f"{experiment.id} in Prefect: {url or flow_run.name}")
+        async with monitoring(flow_run.id, run.progress, run.interrupts.interrupt):
+            await declare_limits(experiment, run.services.notice_once)
+            with run.interrupts.calling(partial(scheduler.halt, INTERRUPTED)):
+                await _make_planned_attempts(run)
+                if experiment.settings.confirm and not scheduler.stop:
+                    await _confirm(run)
+            for key, spans in (await run.services.traces.drain(experiment.id)).items():
+                recorder.writer.append_spans(key, spans)
+            summary = await recorder.finish(scheduler.ending)
+            run.stored.set_result(None)
+            publishing = asyncio.create_task(publish_summary(flow_run.id, summary))
+    except Exception as error:
+        run.stored.set_result(error)
+        return Failed(message=printable(f"{type(error).__name__}: {error}"))
+    await publishing
+    await run.events.catch_up()
+    emit_ending(summary)
+    return final_state(summary)
 
-        # Nobody asked for shards, so a project that cannot be loaded twice is no worse off.
-        if (stop := await self._in_shards(shards)) and stop.message.startswith(CANNOT_LOAD):
-            self.session.services.notice(f"Going on in one process. {stop.message}")
-            await self._in_this_process(await recorder.rest(), "planned")
 
-    async def _in_shards(self, shards: int) -> StopCause | None:
-        from evalyard.flows.sharding.supervisor import ShardDealer
+def final_state(summary: RunSummary) -> State[Any]:
+    message = " ".join(sentence for part in summary.experiments for sentence in part.sentences)
+    if any(part.run.status == "interrupted" for part in summary.experiments):
+        return Cancelled(message=message)
+    return Completed(message=message) if summary.exit_code == 0 else Failed(message=message)
 
-        await ShardDealer(self.session, self.recorder, shards).run()
-        return self.recorder.stop
 
-    async def _in_this_process(
-        self, wanted: Sequence[Wanted], purpose: Purpose, shards: int = 1
-    ) -> None:
-        """With more `shards` than one to be had, it may leave the rest to them."""
-        recorder, settings = self.recorder, self.recorder.experiment.settings
-        budget = Budget(settings.budget, recorder.spent)
-        pool = Scheduler(
-            recorder.experiment,
-            self.session.services,
-            self.feed,
-            recorder.deliver,
-            settings.max_concurrency,
-            budget,
-            purpose,
+async def _make_planned_attempts(run: ExperimentRun) -> None:
+    if run.services.plan.request.shards:
+        from evalyard.flows.sharding.dealer import ShardDealer
+
+        await ShardDealer(run.recorder, run.scheduler, run.services, run.interrupts).run()
+    else:
+        await run.scheduler.run(run.recorder.rest)
+    await run.scheduler.cancel_dropped(run.recorder.rest)
+
+
+async def _confirm(run: ExperimentRun) -> None:
+    from evalyard.results.analysis.confirm import Confirmation
+    from evalyard.results.store.reader import Results
+
+    recorder = run.recorder
+
+    def begin() -> Confirmation:
+        with Results(recorder.result_store) as results:
+            return Confirmation(results, recorder.record)
+
+    confirmation = await in_thread(begin)
+    made: Counter[str] = Counter()
+    first = max(recorder.experiment.settings.runs, recorder.pending.numbers_used)
+    while not run.scheduler.stop and (extra := confirmation.next_round()):
+        if not made:
+            evals = counted(len(extra), "eval")
+            run.services.notice(f"Rerunning {evals} that did worse than usual.")
+        wanted = [
+            (recorder.evals[id], first + made[id] + n) for id in extra for n in range(extra[id])
+        ]
+        made.update(extra)
+        for result in await run.scheduler.run(wanted, "confirm"):
+            confirmation.record(result)
+    recorder.update(findings=confirmation.findings())
+
+
+async def run_experiments(
+    recorders: Sequence[ExperimentRecorder],
+    services: Services,
+    interrupts: Interrupts,
+    events: EventSink,
+) -> None:
+    """Runs the flow once for each experiment, side by side, until all are stored."""
+    tidying = asyncio.create_task(best_effort(asyncio.gather(close_flow_runs(), events.tidy())))
+    warming = asyncio.create_task(in_thread(_warm_duckdb))
+    runs = [ExperimentRun(recorder, services, interrupts, events) for recorder in recorders]
+    if services.plan.request.max_concurrency == 1:
+        for run in runs:
+            await _run_experiment(run)
+    else:
+        for error in await asyncio.gather(*map(_run_experiment, runs), return_exceptions=True):
+            if error is not None:
+                raise error
+    await asyncio.gather(tidying, warming)
+
+
+async def _run_experiment(run: ExperimentRun) -> None:
+    """Waits until the results are stored, and then for Prefect only as long as it answers."""
+    if in_deployment():  # Prefect has made the flow run already.
+        flow_run = asyncio.ensure_future(experiment_flow.fn(run))
+    else:
+        shown = {"experiment": run.recorder.experiment.id, "run_id": run.services.plan.run_id}
+        fields = {"name": " ".join(shown.values()), "context": {"evalyard_owner": owner()}}
+        flow_run = asyncio.create_task(
+            run_flow(experiment_flow, {"run": run}, shown=shown, **fields)
         )
-        watching = asyncio.create_task(cpu_bound(pool, shards)) if shards > 1 else None
-        try:
-            with self.session.interrupts.calling(partial(pool.cancel, INTERRUPTED)):
-                recorder.stop = await pool.run(wanted)
-        finally:
-            if watching:
-                watching.cancel()
+    either: list[asyncio.Future[Any]] = [flow_run, run.stored]
+    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    if not run.stored.done():
+        cause = flow_run.exception() or flow_run.result()
+        raise UsageError(f"Prefect did not start the flow run: {cause}")
+    # Prefect's client would go on calling a dead server for minutes.
+    while (await asyncio.wait([flow_run], timeout=2))[1]:
+        if await best_effort(get_client().hello()) is None:
+            break
+    if error := run.stored.result():
+        raise error
+    if not flow_run.done() or flow_run.exception():
+        run.services.notice("Prefect does not answer. The results are stored all the same.")
 
-    async def _confirm(self) -> None:
-        from evalyard.results.analysis.confirm import Confirmation
-        from evalyard.results.store.reader import Results
 
-        recorder = self.recorder
+def _warm_duckdb() -> None:
+    """While the run waits for Prefect or its agent, so that the summary need not wait for this."""
+    from evalyard.results.store.engine import borrow
 
-        def begin() -> Confirmation:
-            with Results(recorder.store) as results:
-                return Confirmation(results, recorder.record)
-
-        confirmation = await in_thread(begin)
-        recorder.on_result = confirmation.record
-        made: Counter[str] = Counter()
-        while not recorder.stop and (extra := confirmation.next_round()):
-            if not made:
-                self.session.services.notice(
-                    f"Rerunning {counted(len(extra), 'eval')} that did worse than usual."
-                )
-            first = max(recorder.experiment.settings.runs, recorder.agenda.numbers_used)
-            wanted = [
-                (recorder.evals[id], first + made[id] + n) for id in extra for n in range(extra[id])
-            ]
-            made.update(extra)
-            await self._in_this_process(wanted, "confirm")
-        recorder.update(findings=confirmation.findings())
+    borrow().close()

@@ -3,18 +3,20 @@
 import asyncio
 import os
 import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from types import FrameType
 
+from evalyard.runtime import signals
+from evalyard.runtime.process import owns_process
 from evalyard.tasks.services import Services
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _ABORT_LIMIT = 10
 
 
 class Interrupts:
+    """Passes a request to stop, wherever it comes from, on to whatever is running."""
+
     def __init__(self, services: Services) -> None:
         self.happened = False
         self._services = services
@@ -22,24 +24,11 @@ class Interrupts:
         self._listeners: list[Callable[[], None]] = []
         self._loop = asyncio.get_running_loop()
 
-    @contextmanager
-    def handling(self) -> Iterator[None]:
-        before = {number: signal.getsignal(number) for number in (*_SIGNALS, signal.SIGHUP)}
-        self.take_signals()
-        try:
-            yield
-        finally:
-            if _on_main_thread():
-                for number, handler in before.items():
-                    signal.signal(number, handler)
-
-    def take_signals(self) -> None:
-        """Wanted again inside each flow, since Prefect's own handler would cut cleanup short."""
-        if _on_main_thread():
-            for number in _SIGNALS:
-                signal.signal(number, self._on_signal)
-            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under `nohup`.
-                signal.signal(signal.SIGHUP, self._on_signal)
+    def handling(self) -> AbstractContextManager[None]:
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under `nohup`.
+            numbers.append(signal.SIGHUP)
+        return signals.handling(numbers, self._on_signal)
 
     @contextmanager
     def calling(self, listener: Callable[[], None]) -> Iterator[None]:
@@ -51,6 +40,16 @@ class Interrupts:
             yield
         finally:
             self._listeners.remove(listener)
+
+    async def on_cancellation(self, work: Awaitable[None]) -> None:
+        """Awaits the work. Cancelling the caller interrupts it, and waits until it is saved."""
+        working = asyncio.ensure_future(work)
+        try:
+            await asyncio.shield(working)
+        except asyncio.CancelledError:
+            self.interrupt()
+            await working
+            raise
 
     def interrupt(self) -> None:
         if not self.happened:
@@ -69,17 +68,15 @@ class Interrupts:
         os._exit(130)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGHUP and self._signals:
-            return  # A closing terminal and its shell each send one.
+        # A closing terminal and its shell each send SIGHUP. A caller's process is not ours to end.
+        if self._signals and (number == signal.SIGHUP or not owns_process()):
+            return
         self._signals += 1
         self._services.watchdog.interrupted = True
         if self._signals == 1:
-            notice = "Interrupted: cleaning up and saving. A second signal exits at once."
+            second = " A second signal exits at once." if owns_process() else ""
+            notice = f"Interrupted: cleaning up and saving.{second}"
             self._loop.call_soon_threadsafe(self._services.notice, notice)
         if self._signals > 2:
             os._exit(130)
         self._loop.call_soon_threadsafe(self.interrupt if self._signals == 1 else self.abort)
-
-
-def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()

@@ -22,7 +22,7 @@ from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate as Updat
 from prefect.client.schemas.actions import VariableCreate, VariableUpdate
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 
-from evalyard.flows.answers import best_effort
+from evalyard.flows.calls import best_effort
 from evalyard.project.plan import ExperimentPlan
 from evalyard.runtime.digest import digest
 
@@ -85,27 +85,20 @@ class _Lease:
 
 
 class Slots:
-    """The slots that one process holds for one experiment.
-
-    `demand()` gives the attempts that are running and how many more could start now.
-    """
+    """The slots that one process holds for one experiment. It sets `freed` when there are more."""
 
     def __init__(
-        self,
-        names: list[str],
-        demand: Callable[[], tuple[int, int]],
-        wake: Callable[[], None],
-        notice: Callable[[str], None],
+        self, names: list[str], freed: asyncio.Event, notice: Callable[[str], None]
     ) -> None:
         self._names = names
-        self._demand = demand
-        self._wake = wake
+        self._freed = freed
+        self._in_use = self._wanted = 0
         self._notice = notice
         self._leases: deque[_Lease] = deque()
         self._smallest = 1
         self._not_before = 0.0
         self._unreachable = self._closing = False
-        self.changed = asyncio.Event()
+        self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         if self._names:
@@ -118,11 +111,25 @@ class Slots:
             self._renewer.cancel()
             # Not cancelled, or a lease that was being granted would stay taken for a minute.
             self._closing = True
-            self.changed.set()
+            self._changed.set()
             await self._keeper
 
-    def allows(self, running: int) -> bool:
-        return not self._names or running < self._held() - self._due()
+    def take(self) -> bool:
+        """Takes a slot for an attempt, if one is free."""
+        if self._names and self._in_use >= self._held() - self._due():
+            return False
+        self._in_use += 1
+        self._wanted = max(0, self._wanted - 1)
+        return True
+
+    def put_back(self) -> None:
+        self._in_use -= 1
+
+    def want(self, more: int) -> None:
+        """Says how many more attempts would start now, if they had slots."""
+        if more != self._wanted or not more:
+            self._wanted = more
+            self._changed.set()
 
     def _held(self) -> int:
         return sum(lease.slots for lease in self._leases)
@@ -137,8 +144,8 @@ class Slots:
 
     async def _keep(self) -> None:
         while not self._closing:
-            self.changed.clear()
-            running, waiting = self._demand()
+            self._changed.clear()
+            running, waiting = self._in_use, self._wanted
             held, due, now = self._held(), self._due(), time.monotonic()
             lacking = min(running + waiting - (held - due), self._smallest - held)
             oldest = self._leases[0].slots if self._leases and not self._unreachable else None
@@ -147,16 +154,17 @@ class Slots:
                 if self._not_before < now:
                     self._not_before = now + _STAND_BACK
             elif waiting and lacking > 0 and now >= self._not_before:
-                await self._take(lacking)
+                await self._lease(lacking)
             else:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.changed.wait(), _POLL / 2)
-            self._wake()
+                    await asyncio.wait_for(self._changed.wait(), _POLL / 2)
+            if self._wanted and self._in_use < self._held() - self._due():
+                self._freed.set()
             await asyncio.sleep(0)
         while self._leases and not self._unreachable:
             await self._give_back(self._leases.popleft())
 
-    async def _take(self, wanted: int) -> None:
+    async def _lease(self, wanted: int) -> None:
         slots = min(wanted, max(1, self._smallest // _MOST_LEASES))
         granted = await best_effort(self._ask(slots))
         if granted is None and not self._unreachable:
@@ -194,7 +202,7 @@ class Slots:
             if limits := await best_effort(asyncio.gather(*reads)):
                 self._smallest = min(limit.limit if limit.active else 10**6 for limit in limits)
                 self._unreachable = False
-                self.changed.set()
+                self._changed.set()
             for lease in list(self._leases):
                 if lease.id and time.monotonic() - lease.taken > _RENEW_EVERY:
                     await best_effort(client.renew_concurrency_lease(lease.id, _LEASE_SECONDS))

@@ -12,7 +12,7 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.events import emit_event
 from prefect.runtime import flow_run as this_run
 
-from evalyard.flows.answers import best_effort
+from evalyard.flows.calls import best_effort
 from evalyard.model.summary import RunSummary
 from evalyard.reporters.markdown import render
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
 from evalyard.project.digests import changed_input
-from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
+from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval, Wanted
+from evalyard.reporters.returned import DryEval, DryExperiment
 
 if TYPE_CHECKING:
     from evalyard.results.analysis.history import Newest
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PendingAttempts:
+    """The attempts that one experiment has yet to make in a run."""
+
     experiment: ExperimentPlan
-    wanted: list[tuple[PlannedEval, int]]
+    wanted: list[Wanted]
     """Attempt 0 of every eval comes before any attempt 1."""
     reused: dict[str, str] = field(default_factory=dict)
     """The run whose pass stands in, by eval id."""
@@ -34,6 +37,14 @@ class PendingAttempts:
         stopped = self.earlier is not None and self.earlier.status != "completed"
         return bool(self.wanted) or (stopped and self.experiment.settings.confirm)
 
+    def describe(self) -> DryExperiment:
+        running = {each.id for each, _ in self.wanted}
+        evals = tuple(
+            DryEval(eval_id=id, action="run" if id in running else "reuse", reason=reason)
+            for id, reason in self.reasons.items()
+        )
+        return DryExperiment(experiment=self.experiment.id, attempts=len(self.wanted), evals=evals)
+
     def reused_by_run(self) -> dict[str, list[str]]:
         by_run = defaultdict(list)
         for eval_id, run_id in self.reused.items():
@@ -42,7 +53,7 @@ class PendingAttempts:
 
 
 def pending_attempts(plan: Plan, *, force: bool) -> list[PendingAttempts]:
-    return [_agenda(plan, experiment, force) for experiment in plan.experiments]
+    return [_pending_of(plan, experiment, force) for experiment in plan.experiments]
 
 
 def only_failed(plan: Plan) -> Plan:
@@ -63,7 +74,7 @@ def only_failed(plan: Plan) -> Plan:
     return replace(plan, experiments=tuple(each for each in kept if each.evals))
 
 
-def _agenda(plan: Plan, experiment: ExperimentPlan, force: bool) -> PendingAttempts:
+def _pending_of(plan: Plan, experiment: ExperimentPlan, force: bool) -> PendingAttempts:
     reused = {}
     if why := _why_never_reused(experiment, force):
         reasons = dict.fromkeys((each.id for each in experiment.evals), why)
@@ -82,6 +93,8 @@ def _agenda(plan: Plan, experiment: ExperimentPlan, force: bool) -> PendingAttem
 def _why_never_reused(experiment: ExperimentPlan, force: bool) -> str | None:
     if force:
         return "--force"
+    if experiment.from_memory:
+        return "some of its code was in memory before the run, so no file vouches for it"
     if experiment.settings.confirm:
         return "--confirm needs fresh attempts"
     return "the agent states no revision" if experiment.settings.revision is None else None

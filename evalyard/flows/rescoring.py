@@ -4,13 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from evalyard.authoring.replay import RecordedAgent, Recording
 from evalyard.flows.pending import PendingAttempts
 from evalyard.flows.recorder import ExperimentRecorder
-from evalyard.flows.run import RunContext, hold_session
-from evalyard.flows.stops import INTERRUPTED
+from evalyard.flows.run import RunContext, open_run
+from evalyard.flows.stops import INTERRUPTED, StopCause
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
@@ -24,8 +23,8 @@ from evalyard.results.store.reader import Results
 from evalyard.results.store.references import locate, runs_of
 from evalyard.runtime.loop import run_loop
 from evalyard.scoring.display import plural
-from evalyard.tasks.job import Attempt
 from evalyard.tasks.rescore import NOT_RESCORED, rescore
+from evalyard.tasks.tries import Attempt
 
 _ATTEMPTS_IN_MEMORY = 1000
 _PLANNED = "select eval_id, attempt from attempts where experiment = ? and purpose = 'planned'"
@@ -40,15 +39,15 @@ def rescore_run(project: Project, reference: str, request: Request, console: Con
         plan = _plan(project, records)
         cases = [each.case for experiment in plan.experiments for each in experiment.evals]
         ids = {case.id for case in filter_cases(cases, request.filters, request.tags)}
-        agendas = []
+        pending = []
         for record, today in zip(records, plan.experiments, strict=True):
             if gone := sorted(set(record.eval_ids) - {each.id for each in today.evals}):
                 console.notice(f"Left out, as they are no longer in {today.id}: {name_some(gone)}.")
-            agendas.append(_agenda(results.only(origin), record, today, ids, request.strict))
-        if not (agendas := [agenda for agenda in agendas if agenda.wanted]):
+            pending.append(_pending(results.only(origin), record, today, ids, request.strict))
+        if not (pending := [each for each in pending if each.wanted]):
             raise UsageError(f"Run {origin} has no attempt of the evals that are selected today.")
-        plan = replace(plan, experiments=tuple(agenda.experiment for agenda in agendas))
-        return run_loop(hold_session(plan, agendas, console, partial(_conduct, results, origin)))
+        plan = replace(plan, experiments=tuple(each.experiment for each in pending))
+        return run_loop(_rescore_all(plan, pending, console, results, origin))
 
 
 def _plan(project: Project, records: Sequence[RunRecord]) -> Plan:
@@ -68,7 +67,7 @@ def _plan(project: Project, records: Sequence[RunRecord]) -> Plan:
     )
 
 
-def _agenda(
+def _pending(
     results: Results, record: RunRecord, today: ExperimentPlan, ids: set[str], strict: bool | None
 ) -> PendingAttempts:
     """Today's evals and thresholds, under the settings that the agent had."""
@@ -93,59 +92,64 @@ def _agenda(
     )
 
 
-async def _conduct(
-    results: Results, origin: str, session: RunContext, recorders: list[ExperimentRecorder]
-) -> None:
-    for recorder in recorders:
-        recorder.update(rescored_from=origin)
-    for recorder in recorders:
-        rescoring = _Rescoring(session, recorder)
-        ids = list(recorder.evals)
-        step = max(_ATTEMPTS_IN_MEMORY // recorder.experiment.settings.runs, 1)
-        with session.interrupts.calling(rescoring.interrupt):
-            for start in range(0, len(ids), step):
-                if recorder.stop is None:
-                    batch = results.attempts(
-                        origin, recorder.experiment.id, ids[start : start + step]
-                    )
-                    planned = (old for old in batch if old.purpose == "planned")
-                    await asyncio.gather(*map(rescoring.redo, planned))
-        session.services.notice(
-            f"{recorder.experiment.id}, rescored from {origin}: {rescoring.tally()}. "
-            "The agent was not called: its cost and time are the recorded ones."
-        )
+async def _rescore_all(
+    plan: Plan, pending: Sequence[PendingAttempts], console: Console, results: Results, origin: str
+) -> RunSummary:
+    async with open_run(plan, pending, console) as run:
+        for recorder in run.recorders:
+            recorder.update(rescored_from=origin)
+        for recorder in run.recorders:
+            await _Rescoring(run, recorder).redo_all(results, origin)
+        return await run.finish()
 
 
 class _Rescoring:
-    def __init__(self, session: RunContext, recorder: ExperimentRecorder) -> None:
-        self._session = session
-        self._ledger = recorder
+    """Rescores one experiment's attempts, a batch at a time, and counts what changed."""
+
+    def __init__(self, run: RunContext, recorder: ExperimentRecorder) -> None:
+        self._run = run
+        self._recorder = recorder
         self._slots = asyncio.Semaphore(recorder.experiment.settings.max_concurrency)
         self._running: set[Attempt] = set()
         self._changes: Counter[str] = Counter()
+        self._stop: StopCause | None = None
 
-    def interrupt(self) -> None:
-        self._ledger.stop = INTERRUPTED
-        for job in self._running:
-            job.stop("interrupted")
-
-    async def redo(self, old: AttemptResult) -> None:
-        recorder = self._ledger
-        job = Attempt(
-            recorder.plan.run_id, recorder.experiment, recorder.evals[old.eval_id], old.attempt
+    async def redo_all(self, results: Results, origin: str) -> None:
+        experiment, ids = self._recorder.experiment, list(self._recorder.evals)
+        step = max(_ATTEMPTS_IN_MEMORY // experiment.settings.runs, 1)
+        with self._run.interrupts.calling(self._interrupt):
+            for start in range(0, len(ids), step):
+                if self._stop is None:
+                    batch = results.attempts(origin, experiment.id, ids[start : start + step])
+                    planned = (old for old in batch if old.purpose == "planned")
+                    await asyncio.gather(*map(self._redo, planned))
+        self._run.services.notice(
+            f"{experiment.id}, rescored from {origin}: {self._tally()}. "
+            "The agent was not called: its cost and time are the recorded ones."
         )
+        await self._recorder.finish(self._stop)
+
+    def _interrupt(self) -> None:
+        self._stop = INTERRUPTED
+        for attempt in self._running:
+            attempt.stop("interrupted")
+
+    async def _redo(self, old: AttemptResult) -> None:
+        recorder = self._recorder
+        planned = recorder.evals[old.eval_id]
+        attempt = Attempt(recorder.plan.run_id, recorder.experiment, planned, old.attempt)
         async with self._slots:
-            if recorder.stop:
+            if self._stop:
                 return
-            self._running.add(job)
-            new = await rescore(old, job, self._session.services)
-            self._running.remove(job)
+            self._running.add(attempt)
+            new = await rescore(old, attempt, self._run.services)
+            self._running.remove(attempt)
         if (new.error or "").startswith(NOT_RESCORED):
             self._changes["not rescored"] += 1
         elif new.outcome:
             self._changes["unchanged" if new.outcome == old.outcome else f"now {new.outcome}"] += 1
-        await recorder.deliver(new)
+        await recorder.store(new)
 
-    def tally(self) -> str:
+    def _tally(self) -> str:
         counts = sorted(self._changes.items())
         return ", ".join(f"{plural(n, 'attempt')} {what}" for what, n in counts) or "no attempt"

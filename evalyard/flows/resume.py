@@ -34,13 +34,13 @@ def resume(
         if any(record.rescored_from for record in records):
             raise UsageError(f"Run {run_id} was made by `rescore`, so it has no attempts to make.")
         plans = [make_plan(project, _request_of(record, request)) for record in records]
-        agendas = [
+        pending = [
             _rest(results.only(run_id), record, plan.experiments[0])
             for record, plan in zip(records, plans, strict=True)
         ]
     sources = {file: text for plan in plans for file, text in plan.sources.items()}
-    experiments = tuple(agenda.experiment for agenda in agendas)
-    return replace(plans[0], run_id=run_id, experiments=experiments, sources=sources), agendas
+    experiments = tuple(each.experiment for each in pending)
+    return replace(plans[0], run_id=run_id, experiments=experiments, sources=sources), pending
 
 
 def refuse_if_taken(store: Store, earlier: Sequence[RunRecord]) -> None:

@@ -1,24 +1,43 @@
 """A run from end to end, around its flows. A run with nothing to attempt imports no Prefect."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from evalyard.flows.connection import connect
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.pending import PendingAttempts
 from evalyard.flows.recorder import ExperimentRecorder
+from evalyard.model.errors import UsageError
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
 from evalyard.reporters.console import Console
 from evalyard.reporters.dispatch import Dispatcher
 from evalyard.results.store.writer import Store
+from evalyard.runtime.process import paused_collector
 from evalyard.runtime.threads import in_thread
-from evalyard.sandboxes.lifecycle.dead_runs import clear_up
-from evalyard.tasks.job import Attempt
+from evalyard.sandboxes.lifecycle.cleanup import clear_up
 from evalyard.tasks.services import Services
-from evalyard.tasks.tries import prepare
+
+
+async def run_plan(plan: Plan, pending: Sequence[PendingAttempts], console: Console) -> RunSummary:
+    """Makes the pending attempts, in one flow run for each experiment, and sums up the run."""
+    if not any(each.has_work for each in pending):
+        async with open_run(plan, pending, console) as run:
+            return await run.finish()
+    async with connect() as events:
+        with paused_collector():
+            from evalyard.flows.deployments.checks import check_deployment
+            from evalyard.flows.experiment import run_experiments
+
+        check_deployment(plan)
+        async with open_run(plan, pending, console) as run:
+            busy = [recorder for recorder in run.recorders if recorder.pending.has_work]
+            flows = run_experiments(busy, run.services, run.interrupts, events)
+            await run.interrupts.on_cancellation(flows)
+            return await run.finish()
 
 
 @dataclass(frozen=True)
@@ -26,59 +45,78 @@ class RunContext:
     """What a run's experiments share."""
 
     plan: Plan
+    store: Store
     services: Services
     interrupts: Interrupts
+    reporters: Dispatcher
+    recorders: list[ExperimentRecorder]
+
+    async def finish(self) -> RunSummary:
+        """Sums up the experiments, which have all ended, and waits for the reporters."""
+        if len(self.recorders) == 1 and self.recorders[0].summary:
+            summary = self.recorders[0].summary
+        else:
+            summary = await in_thread(self._summarise)
+        all_written = await self.reporters.run_complete(summary, _evals_reporters(self.plan))
+        if not all_written and summary.exit_code == 0:
+            return summary.model_copy(update={"exit_code": 1})
+        return summary
+
+    def _summarise(self) -> RunSummary:
+        from evalyard.results.analysis.summary import summarise
+        from evalyard.results.store.reader import Results
+
+        with Results(self.store) as results:
+            return summarise(results, self.plan.run_id)
 
 
-Conduct = Callable[[RunContext, list[ExperimentRecorder]], Awaitable[None]]
-
-
-async def hold_session(
-    plan: Plan, agendas: Sequence[PendingAttempts], console: Console, conduct: Conduct | None
-) -> RunSummary:
-    """`conduct` makes the attempts of the recorders that have work, and finishes them."""
+@asynccontextmanager
+async def open_run(
+    plan: Plan, pending: Sequence[PendingAttempts], console: Console
+) -> AsyncIterator[RunContext]:
+    """Clears up after dead runs, checks what it can, and begins each experiment's journal."""
     store = Store(plan.project.store)
-    own_reporters = _evals_reporters(plan)
     async with AsyncExitStack() as stack:
         stack.callback(console.close)
         services = await stack.enter_async_context(Services(plan, console.notice, console.log))
         if destroyed := await clear_up():
             console.notice(f"Destroyed the sandboxes that dead runs had left: {destroyed}.")
-        await _check(services, [agenda for agenda in agendas if agenda.wanted])
+        await _preflight(services, [each for each in pending if each.wanted])
         await in_thread(store.recover)
-        if earlier := [agenda.earlier for agenda in agendas if agenda.earlier]:
+        if earlier := [each.earlier for each in pending if each.earlier]:
             from evalyard.flows.resume import refuse_if_taken
 
             refuse_if_taken(store, earlier)
-        session = RunContext(plan, services, Interrupts(services))
-        stack.enter_context(session.interrupts.handling())
+        interrupts = Interrupts(services)
+        stack.enter_context(interrupts.handling())
         dispatcher = Dispatcher([console, *plan.project.config.reporters], console.notice)
         reporters = await stack.enter_async_context(dispatcher)
-        reporters.run_start(plan, own_reporters)
+        reporters.run_start(plan, _evals_reporters(plan))
         if earlier:
-            console.expect(sum(len(agenda.wanted) for agenda in agendas))
-        recorders = [ExperimentRecorder(plan, agenda, store, reporters) for agenda in agendas]
+            console.expect(sum(len(each.wanted) for each in pending))
+        recorders = []
+        for each in pending:
+            recorders.append(ExperimentRecorder(plan, each, store, reporters))
+            stack.callback(recorders[-1].writer.release)
         for recorder in recorders:
-            if not recorder.agenda.has_work:  # Now, or a kill would leave it `killed` too.
+            if not recorder.pending.has_work:  # Now, or a kill would leave it `killed` too.
                 await recorder.finish()
-        if conduct:
-            await conduct(session, [recorder for recorder in recorders if recorder.agenda.has_work])
-        summaries = [recorder.summary or await recorder.finish() for recorder in recorders]
-        summary = summaries[0] if len(summaries) == 1 else await in_thread(_whole, store, plan)
-        reporters.run_complete(summary, own_reporters)
-    return summary
+        yield RunContext(plan, store, services, interrupts, reporters, recorders)
 
 
-async def _check(services: Services, agendas: Sequence[PendingAttempts]) -> None:
+async def _preflight(services: Services, pending: Sequence[PendingAttempts]) -> None:
     """Finds what would spoil every attempt, before any is paid for."""
+    request, telemetry = services.plan.request, services.plan.project.config.telemetry
     services.traces.check()
-    if agendas and (work_pool := services.plan.request.work_pool):
+    if pending and request.shards and telemetry and telemetry.port:
+        raise UsageError("Shards cannot share telemetry.port. Leave it unset, or use one process.")
+    if pending and request.work_pool:
         from evalyard.flows.sharding.remote import check_work_pool
 
-        await check_work_pool(work_pool)
-    for agenda in agendas:
-        await prepare(Attempt(services.plan.run_id, agenda.experiment, *agenda.wanted[0]), services)
-    judges = {id(each.judge): each.judge for agenda in agendas for each, _ in agenda.wanted}
+        await check_work_pool(request.work_pool)
+    for each in pending:
+        await services.preflight(each.experiment, each.wanted[0][0], each.experiment.agent)
+    judges = {id(planned.judge): planned.judge for each in pending for planned, _ in each.wanted}
     configured = {judge for judge in judges.values() if judge.model}
     for problem in await asyncio.gather(*map(services.judges.probe, configured)):
         if problem:
@@ -88,11 +126,3 @@ async def _check(services: Services, agendas: Sequence[PendingAttempts]) -> None
 def _evals_reporters(plan: Plan) -> list[Any]:
     evals = (each for experiment in plan.experiments for each in experiment.evals)
     return list({id(r): r for each in evals for r in each.case.definition.reporters}.values())
-
-
-def _whole(store: Store, plan: Plan) -> RunSummary:
-    from evalyard.results.analysis.summary import summarise
-    from evalyard.results.store.reader import Results
-
-    with Results(store) as results:
-        return summarise(results, plan.run_id)

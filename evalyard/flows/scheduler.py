@@ -1,159 +1,195 @@
-"""The loop that keeps an experiment's task runs working, in this process."""
+"""What starts next, and when to stop. Early exit, the budget and halts are decided only here."""
 
 import asyncio
-import time
+import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from evalyard.flows.connection import EventSink
 from evalyard.flows.limits import Slots, limits_of
-from evalyard.flows.stops import Budget, StopCause, Streak
+from evalyard.flows.stops import Budget, Retries, StopCause, Streak
 from evalyard.model.attempt import AttemptResult, Purpose, StopReason
-from evalyard.project.plan import ExperimentPlan, PlannedEval
-from evalyard.reporters.failure import gist
-from evalyard.results.store.sanitize import sanitize
-from evalyard.tasks.attempt import run_task
-from evalyard.tasks.failures import Failure
-from evalyard.tasks.job import Attempt
+from evalyard.project.plan import ExperimentPlan, PlannedEval, Wanted
+from evalyard.runtime.threads import abandoned_threads
+from evalyard.tasks.attempt import ResultSink, run_attempt
 from evalyard.tasks.services import Services
+from evalyard.tasks.tries import Attempt
 
-Wanted = tuple[PlannedEval, int]
-_REPEAT_NOTICE_AFTER = 120
 # Attempts that start together end together, and then each waits for all the others' bookkeeping.
 _RAMP = 0.002
+_THREAD_POLL = 0.05
 
 
-@dataclass
 class Scheduler:
-    experiment: ExperimentPlan
-    services: Services
-    feed: EventSink
-    deliver: Callable[[AttemptResult], Awaitable[None]]
-    concurrency: int
-    budget: Budget
-    purpose: Purpose = "planned"
+    """Keeps one experiment's task runs going in this process, within its limits and budget."""
 
-    def __post_init__(self) -> None:
-        self.stop: StopCause | None = None
-        self.queue: deque[Wanted] = deque()
+    def __init__(
+        self,
+        experiment: ExperimentPlan,
+        services: Services,
+        events: EventSink,
+        sink: ResultSink,
+        *,
+        concurrency: int,
+        budget: Budget,
+    ) -> None:
+        self.experiment = experiment
+        self.budget = budget
         self.finished = 0
+        self.stop: StopCause | None = None
+        """Once this is set, nothing more starts."""
+        self._services = services
+        self._events = events
+        self._sink = sink
+        self._concurrency = concurrency
+        self._queue: deque[Wanted] = deque()
+        self._running: dict[Attempt, asyncio.Task[None]] = {}
         self._peak = 0
-        self._running: set[Attempt] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._streak = Streak()
+        self._retries = Retries(budget, self._streak, self._running, services.notice)
         self._passed: set[str] = set()
         self._unjudgeable: set[int] = set()
-        self._announced: dict[str, float] = {}
+        self._left_out = False
         self._error: Exception | None = None
-        names = list(limits_of(self.experiment))
-        self._slots = Slots(names, self._demand, self._changed.set, self.services.notice)
+        self._results: list[AttemptResult] = []
 
-    async def run(self, wanted: Iterable[Wanted]) -> StopCause | None:
-        """Ends when all are done or it is stopped. What never started is not delivered."""
-        self.queue.extend(wanted)
+    async def run(
+        self, wanted: Iterable[Wanted], purpose: Purpose = "planned"
+    ) -> list[AttemptResult]:
+        """Makes these attempts in order, until all are done or it is stopped.
+
+        Each result goes to the sink as it comes. Those of planned attempts, which may be
+        millions, are not returned as well. What never started has no result.
+        """
+        self._queue, self._results = deque(wanted), []
+        self._slots = Slots(list(limits_of(self.experiment)), self._changed, self._services.notice)
         async with self._slots:
-            while (self.queue and not self.stop) or self._running:
+            while self._running or self._has_more():
                 self._changed.clear()
-                await self._start_what_may_start()
-                if self._running or (self.queue and not self.stop):
+                await self._start_what_may_start(purpose)
+                self._slots.want(self._could_start())
+                if self._running or self._has_more():
                     await self._changed.wait()
         if self._error:
             raise self._error
+        return self._results
+
+    def halt(self, cause: StopCause) -> None:
+        """Starts nothing more and cancels what runs. The first cause stands, or an interrupt."""
+        if self.stop is None or cause.reason == "interrupted":
+            self.stop = cause
+        for attempt in list(self._running):
+            attempt.stop(cause.reason)
+        self._changed.set()
+
+    def observe(self, result: AttemptResult) -> None:
+        """Takes account of a stored result, from this process or from a shard."""
+        self._left_out |= result.stop_reason == "halted"
+        exits_early = self.experiment.settings.early_exit and result.purpose == "planned"
+        if exits_early and result.outcome == "passed":
+            self._passed.add(result.eval_id)
+            for sibling in list(self._running):
+                if sibling.eval.id == result.eval_id:
+                    sibling.stop("early_exit")
+
+    def dropped(self, planned: PlannedEval) -> StopReason | None:
+        """Why this eval's remaining attempts are not worth making, if they are not."""
+        if planned.id in self._passed:
+            return "early_exit"
+        return "halted" if id(planned.case.definition) in self._unjudgeable else None
+
+    @property
+    def ending(self) -> StopCause | None:
+        """Why the experiment did not run to its end, if it did not."""
+        if self.stop is None and self._left_out:
+            return StopCause("halted", "Some evals were left out, because their judge cannot work.")
         return self.stop
 
-    def cancel(self, stop: StopCause) -> None:
-        self.stop = self.stop if self.stop and stop.reason != "interrupted" else stop
-        for job in list(self._running):
-            job.stop(stop.reason)
-        self._changed.set()
+    async def cancel_dropped(self, wanted: Iterable[Wanted]) -> None:
+        """Ends the attempts that early exit has dropped as cancelled task runs, stop or no stop."""
+        for planned, number in wanted:
+            if planned.id in self._passed:
+                await self._drop(self._attempt(planned, number, "planned"), "early_exit")
 
-    def hand_over(self) -> None:
-        """Starts nothing more, so that others can run the rest."""
-        self.queue.clear()
-        self._changed.set()
+    def _has_more(self) -> bool:
+        return bool(self._queue) and self.stop is None
 
-    async def _start_what_may_start(self) -> None:
-        await self.feed.get_ready()
-        while self.queue and not self.stop:
+    async def _start_what_may_start(self, purpose: Purpose) -> None:
+        await self._events.get_ready()
+        while self._has_more():
             running = len(self._running)
-            if reason := self._dropped(self.queue[0][0]):
-                await self.deliver(sanitize(self._next().result(stop_reason=reason)))
+            if purpose == "planned" and (reason := self.dropped(self._queue[0][0])):
+                await self._drop(self._attempt(*self._queue.popleft(), purpose), reason)
             elif stop := self.budget.stop:
                 self.stop = stop
-            elif self._has_room(running) and self._slots.allows(running):
-                job = self._next()
-                job.more_to_come = bool(self.queue)
-                self._running.add(job)
-                task = asyncio.create_task(self._run(job))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+            elif self._could_start() and self._slots.take():
+                attempt = self._attempt(*self._queue.popleft(), purpose)
+                attempt.more_to_come = bool(self._queue)
+                self._running[attempt] = asyncio.create_task(self._run(attempt))
                 if running == self._peak:
                     self._peak += 1
                     await asyncio.sleep(_RAMP)
             else:
                 return
 
-    def _next(self) -> Attempt:
-        planned, number = self.queue.popleft()
-        return Attempt(
-            self.services.plan.run_id, self.experiment, planned, number, purpose=self.purpose
-        )
+    def _attempt(self, planned: PlannedEval, number: int, purpose: Purpose) -> Attempt:
+        return Attempt(self._services.plan.run_id, self.experiment, planned, number, purpose)
 
-    def _dropped(self, planned: PlannedEval) -> StopReason | None:
-        if planned.id in self._passed:
-            return "early_exit"
-        return "halted" if id(planned.case.definition) in self._unjudgeable else None
+    def _could_start(self) -> int:
+        """How many more attempts would start now, given the slots."""
+        if not self._has_more():
+            return 0
+        room = min(self._concurrency, self.budget.most_at_once) - len(self._running)
+        return max(0, min(room, len(self._queue)))
 
-    def _has_room(self, running: int) -> bool:
-        return running < self.concurrency and self.budget.allows(running)
+    async def _drop(self, attempt: Attempt, reason: StopReason) -> None:
+        attempt.stop(reason)
+        await self._events.get_ready()
+        self.observe(await self._make(attempt))
+        await asyncio.sleep(0)  # There may be thousands in a row.
 
-    def _demand(self) -> tuple[int, int]:
-        running = could = len(self._running)
-        while not self.stop and could - running < len(self.queue) and self._has_room(could):
-            could += 1
-        return running, could - running
+    async def _make(self, attempt: Attempt) -> AttemptResult:
+        result = await run_attempt(attempt, self._services, self._sink, self._retries)
+        self._events.sent(attempt.task_run_id or "")
+        self.finished += 1
+        return result
 
-    async def _run(self, job: Attempt) -> None:
+    async def _run(self, attempt: Attempt) -> None:
+        threads: list[threading.Thread] = []
+        abandoned_threads.set(threads)
         try:
-            await run_task(job, self.services, self)
-            self.feed.sent(job.task_run_id or "")
+            self._account_for(attempt, await self._make(attempt))
+            await self._outwait(attempt, threads)
         except Exception as error:
             self._error = self._error or error
-            self.cancel(StopCause("halted", str(error)))
+            self.halt(StopCause("halted", str(error)))
         finally:
-            self._running.discard(job)
+            del self._running[attempt]
+            self._slots.put_back()
             self._changed.set()
-            self._slots.changed.set()
 
-    def grant_retry(self, job: Attempt, failure: Failure, cost: float) -> bool:
-        if job.stop_reason or self.budget.stop or self._streak.is_hopeless(failure.message):
-            return False
-        if not self.budget.pay_for_retry(cost, others=len(self._running) - 1):
-            return False
-        kind, now = gist(failure.message), time.monotonic()
-        if now > self._announced.get(kind, 0):
-            self._announced[kind] = now + _REPEAT_NOTICE_AFTER
-            self.services.notice(
-                f"Retrying {job.eval.id} (attempt {job.key.attempt}), and others that end the "
-                f"same way: {failure.message.splitlines()[0]}"
-            )
-        return True
-
-    async def keep(self, job: Attempt, result: AttemptResult) -> None:
-        await self.deliver(result)
-        self.finished += 1
+    def _account_for(self, attempt: Attempt, result: AttemptResult) -> None:
+        self.observe(result)
         self.budget.record(result)
         self._streak.record(result)
-        if job.judge_problem:
-            self._unjudgeable.add(id(job.eval.case.definition))
-            self.services.notice_once(job.judge_problem)
-        exits_early = self.experiment.settings.early_exit and self.purpose == "planned"
-        if exits_early and result.outcome == "passed":
-            self._passed.add(job.eval.id)
-            for sibling in list(self._running):
-                if sibling.eval is job.eval and sibling is not job:
-                    sibling.stop("early_exit")
-        if (stop := self._streak.stop) and (self.queue or len(self._running) > 1):
-            self.cancel(stop)
+        if result.purpose != "planned":
+            self._results.append(result)
+        if attempt.judge_problem:
+            self._unjudgeable.add(id(attempt.eval.case.definition))
+            self._services.notice_once(attempt.judge_problem)
+        if (stop := self._streak.stop) and (self._queue or len(self._running) > 1):
+            self.halt(stop)
+
+    async def _outwait(self, attempt: Attempt, threads: list[threading.Thread]) -> None:
+        """Holds the attempt's slot while a thread of its `def` agent is still at work."""
+        said = False
+        while threads and self._has_more():
+            await asyncio.sleep(_THREAD_POLL)
+            threads[:] = [thread for thread in threads if thread.is_alive()]
+            if threads and not said:
+                said = True
+                self._services.notice(
+                    f"{attempt.eval.id} (attempt {attempt.number}) has ended, but its thread is "
+                    "still running a call that cannot be stopped. It holds its slot until then."
+                )

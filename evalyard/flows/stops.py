@@ -1,15 +1,21 @@
-"""Why an experiment starts no more attempts: its budget, or one error over and over."""
+"""The scheduler's rules: the budget, one error over and over, and which retries are granted."""
 
+import math
+import sys
 import time
+from collections.abc import Callable, Sized
 from typing import NamedTuple
 
 from evalyard.model.attempt import AttemptResult, StopReason
 from evalyard.reporters.failure import gist
+from evalyard.tasks.failures import Failure
+from evalyard.tasks.tries import Attempt
 
 _IN_A_ROW = 20
 _HOPELESS_AFTER = 60.0
 _OPENING = 8
 _ROUNDING = 1e-9
+_REPEAT_NOTICE_AFTER = 120
 
 
 class StopCause(NamedTuple):
@@ -44,10 +50,19 @@ class Budget:
             if judged.usage and judged.cost_usd is None:
                 self._unpriced = judged.usage.model or "the judge"
 
-    def allows(self, running: int) -> bool:
-        if self._cap is None or running == 0:
-            return True
-        return running < _OPENING * self._priced and self._outlasts(running * self._dearest)
+    @property
+    def left(self) -> float | None:
+        return None if self._cap is None else self._cap - self.spent
+
+    @property
+    def most_at_once(self) -> int:
+        """So many may run that all but one, at the highest cost seen, stay below the cap."""
+        if self.left is None:
+            return sys.maxsize
+        most = _OPENING * self._priced
+        if self._dearest:
+            most = min(most, math.ceil((self.left - _ROUNDING) / self._dearest))
+        return max(1, most)
 
     def pay_for_retry(self, cost: float, *, others: int) -> bool:
         """Counts a failed try, unless it and the other running attempts leave nothing for more."""
@@ -105,6 +120,33 @@ class Streak:
             f"{_IN_A_ROW} attempts in a row ended on the same error: {self._error}\n"
             "  Mend it, and `evalyard run --resume` runs the rest.",
         )
+
+
+class Retries:
+    """Grants Prefect a retry, unless the budget or a lasting error speaks against it."""
+
+    def __init__(
+        self, budget: Budget, streak: Streak, running: Sized, notice: Callable[[str], None]
+    ) -> None:
+        self._budget = budget
+        self._streak = streak
+        self._running = running
+        self._notice = notice
+        self._quiet_until: dict[str, float] = {}
+
+    def allows(self, attempt: Attempt, failure: Failure, cost: float) -> bool:
+        if attempt.stop_reason or self._budget.stop or self._streak.is_hopeless(failure.message):
+            return False
+        if not self._budget.pay_for_retry(cost, others=len(self._running) - 1):
+            return False
+        kind, now = gist(failure.message), time.monotonic()
+        if now > self._quiet_until.get(kind, 0):
+            self._quiet_until[kind] = now + _REPEAT_NOTICE_AFTER
+            self._notice(
+                f"Retrying {attempt.eval.id} (attempt {attempt.number}), and others that end the "
+                f"same way: {failure.message.splitlines()[0]}"
+            )
+        return True
 
 
 def _retried_for(result: AttemptResult) -> float:

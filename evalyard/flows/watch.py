@@ -2,20 +2,21 @@
 
 import linecache
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import watchfiles
 
 from evalyard.flows.connection import use_server
-from evalyard.flows.pending import PendingAttempts, pending_attempts
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
 from evalyard.project.dependencies import Dependencies
 from evalyard.project.digests import changed_input
 from evalyard.project.environment import ENV_FILE
 from evalyard.project.loading import CONFIG_FILE, load_project
+from evalyard.project.objects import Selection
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import make_plan
 from evalyard.runtime.root import is_project_file
@@ -57,51 +58,72 @@ class _Seen:
                 self._last.setdefault((experiment.id, each.id), (each.fingerprint, {}))
 
 
-def watch_project(
-    folder: Path | None,
-    request: Request,
-    carry_out: Callable[[Plan, Sequence[PendingAttempts]], int],
-    *,
-    force: bool,
-) -> int:
-    """Ends only at an interrupt."""
-    project, seen = load_project(folder), _Seen()
-    saves = _saves(project)
-    next(saves)
-    plan: Plan | None = make_plan(project, request)
-    broken = False
-    with use_server(by_run=True):
+class Watcher:
+    """Waits for saves, and says what each one calls for."""
+
+    def __init__(self, project: Project, request: Request, selection: Selection) -> None:
+        self._project = project
+        self._request = request
+        self._selection = selection
+        self._seen = _Seen()
+        self._stack = AsyncExitStack()
+        self._has_news = False
+
+    async def __aenter__(self) -> Self:
+        saves = watchfiles.awatch(
+            self._project.root,
+            watch_filter=self._matters,
+            step=10,
+            rust_timeout=200,
+            yield_on_timeout=True,
+        )
+        async with AsyncExitStack() as stack:
+            self._saves = await stack.enter_async_context(aclosing(saves))
+            await anext(self._saves)  # From its first step on, it misses no save.
+            self._first: Plan | None = make_plan(self._project, self._request, self._selection)
+            stack.enter_context(use_server(by_run=True))
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._stack.aclose()
+
+    async def next_plan(self) -> Plan:
+        """Everything the first time, and after that the evals which a save has affected."""
         while True:
             try:
-                plan = plan or make_plan(load_project(project.root), request)
-                if affected := seen.affected(plan):
-                    plan = replace(plan, experiments=affected).with_reporter(seen)
-                    if carry_out(plan, pending_attempts(plan, force=force)) == 130:
-                        return 130
-                    seen.settle(plan)
-                if affected or broken:
-                    print("\nWatching for changes. Ctrl-C ends it.", flush=True)
-                broken = False
+                plan, self._first = self._first or await self._plan_after_a_save(), None
+                if affected := self._seen.affected(plan):
+                    return replace(plan, experiments=affected).with_reporter(self._seen)
+                self._say_watching()
             except UsageError as error:
-                broken = True
-                print(f"error: {printable(str(error))}", file=sys.stderr)
-            while not (changes := next(saves)):
-                pass
-            if any(path == str(project.root / ENV_FILE) for _, path in changes):
-                seen = _Seen()
-            linecache.checkcache()
-            plan = None
+                self.complain(error)
 
+    def settle(self, plan: Plan) -> None:
+        """Takes note that this plan has run."""
+        self._seen.settle(plan)
+        self._has_news = True
+        self._say_watching()
 
-def _saves(project: Project) -> Iterator[set[tuple[watchfiles.Change, str]]]:
-    """Gives what changed, or nothing after a moment. From its first step on it misses no save."""
-    return watchfiles.watch(
-        project.root,
-        watch_filter=lambda change, path: (
-            (is_project_file(path) and not Path(path).is_relative_to(project.store))
-            or path == str(project.root / ENV_FILE)
-        ),
-        step=10,
-        rust_timeout=200,
-        yield_on_timeout=True,
-    )
+    def complain(self, error: UsageError) -> None:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        self._has_news = True
+
+    async def _plan_after_a_save(self) -> Plan:
+        while not (changes := await anext(self._saves)):
+            pass
+        if any(path == str(self._project.root / ENV_FILE) for _, path in changes):
+            self._seen = _Seen()
+        linecache.checkcache()
+        project = replace(load_project(self._project.root), preloaded=self._project.preloaded)
+        return make_plan(project, self._request, self._selection)
+
+    def _say_watching(self) -> None:
+        if self._has_news:
+            print("\nWatching for changes. Ctrl-C ends it.", flush=True)
+            self._has_news = False
+
+    def _matters(self, change: watchfiles.Change, path: str) -> bool:
+        if path == str(self._project.root / ENV_FILE):
+            return True
+        return is_project_file(path) and not Path(path).is_relative_to(self._project.store)

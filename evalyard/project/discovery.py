@@ -28,15 +28,27 @@ def discover_evals(project: Project) -> list[Case]:
         stem = path.relative_to(folder).as_posix().removesuffix(_SUFFIX)
         for name, definition in _definitions(module, file).items():
             base = stem if name == "test" else f"{stem}/{name}"
-            written = digest(source, name, digest_of_value(definition.metadata))
-            for id, arguments in _expand(base, definition, file):
-                if id in cases:
-                    raise UsageError(_duplicate(id, file, cases[id].file))
-                row_hash = digest_of_value(arguments[0]) if arguments else None
-                eval_hash = digest(written, row_hash or "")
-                cases[id] = Case(id, len(cases), definition, file, arguments, row_hash, eval_hash)
+            for case in cases_of(base, name, definition, file, source, len(cases)):
+                if case.id in cases:
+                    raise UsageError(_duplicate(case.id, file, cases[case.id].file))
+                cases[case.id] = case
     if not cases:
         raise UsageError(f"There is no eval in {folder}. An eval's file name ends in {_SUFFIX}.")
+    return list(cases.values())
+
+
+def cases_of(
+    base: str, name: str, definition: Eval, file: str, source: str, first: int
+) -> list[Case]:
+    """One case for each of the definition's rows. `source` is the digest of its code."""
+    written = digest(source, name, digest_of_value(definition.metadata))
+    cases: dict[str, Case] = {}
+    for position, (id, arguments) in enumerate(_expand(base, definition, file), first):
+        if id in cases:
+            raise UsageError(_duplicate(id, file, file))
+        row_hash = digest_of_value(arguments[0]) if arguments else None
+        eval_hash = digest(written, row_hash or "")
+        cases[id] = Case(id, position, definition, file, arguments, row_hash, eval_hash)
     return list(cases.values())
 
 

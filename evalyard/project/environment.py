@@ -1,6 +1,8 @@
 """The project's `.env`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 from evalyard.model.errors import UsageError
@@ -38,6 +40,23 @@ def load_env(root: Path) -> None:
         raise UsageError(f"{ENV_FILE} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise UsageError(f"{ENV_FILE} cannot be read: {error.strerror}.") from None
+
+
+@contextmanager
+def restoring_environment() -> Iterator[None]:
+    """Undoes what `.env` and a project's code do to the variables and the working folder."""
+    variables, named, set_by_file = dict(os.environ), set(_named), dict(_set_by_file)
+    try:
+        with chdir("."):
+            yield
+    finally:
+        for name in os.environ.keys() - variables.keys():
+            del os.environ[name]
+        os.environ.update(variables.items() - os.environ.items())
+        _named.clear()
+        _named.update(named)
+        _set_by_file.clear()
+        _set_by_file.update(set_by_file)
 
 
 def is_setting(name: str) -> bool:

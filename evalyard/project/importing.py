@@ -5,7 +5,8 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -14,7 +15,15 @@ from typing import Any
 from evalyard.authoring.asserts import instrument
 from evalyard.model.errors import UsageError
 from evalyard.runtime import inputs
-from evalyard.runtime.root import is_project_file, project_relative, project_root, set_project_root
+from evalyard.runtime.root import (
+    is_library_file,
+    is_project_file,
+    project_relative,
+    project_root,
+    set_project_root,
+)
+
+_ALWAYS_AFRESH = ("evals", "experiments", "evalyard_config")
 
 files_read: dict[str, set[str]] = {}
 """What each project module read while it was imported, by the module's path."""
@@ -51,18 +60,87 @@ class _Finder:
 
 def enter(root: Path) -> None:
     """Makes this the project. Whatever was imported from a project before is imported afresh."""
-    for name, module in list(sys.modules.items()):
-        if isinstance(module, ModuleType) and type(vars(module).get("__loader__")) is _Loader:
-            del sys.modules[name]
+    _forget([name for name, module in sys.modules.copy().items() if _is_ours(module)])
     files_read.clear()
     inputs.read_by.clear()
     importlib.invalidate_caches()
     set_project_root(root)
     inputs.watch_reads()
-    if str(root) not in sys.path:
+    if sys.path[:1] != [str(root)]:
         sys.path.insert(0, str(root))
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
+
+
+@contextmanager
+def visit(root: Path) -> Iterator[frozenset[str]]:
+    """Leaves the caller's modules and import system as they were, whatever is entered meanwhile.
+
+    It gives the project files that the caller has imported already. The project shares those
+    modules, as any Python code would, so that a test's patches hold.
+    """
+    names = {entry.partition(".")[0] for entry in os.listdir(root)}
+    hidden = {
+        name: module
+        for name, module in sys.modules.copy().items()
+        if _is_ours(module) or (name.partition(".")[0] in names and _is_in_the_way(name, root))
+    }
+    _forget(list(hidden))
+    outer_root, known = set_project_root(root), set(sys.modules)
+    path, had_finder, import_module = (
+        list(sys.path),
+        _Finder in sys.meta_path,
+        importlib.import_module,
+    )
+    outer_files, outer_readers = dict(files_read), dict(inputs.read_by)
+    try:
+        yield frozenset(filter(None, map(inputs.source_of, known)))
+    finally:
+        _forget([name for name in sys.modules.keys() - known if _is_from(name, root, names)])
+        for name, module in hidden.items():
+            sys.modules[name] = module
+            parent, _, child = name.rpartition(".")
+            if parent in sys.modules:
+                setattr(sys.modules[parent], child, module)
+        sys.path[:], importlib.import_module = path, import_module
+        if not had_finder and _Finder in sys.meta_path:
+            sys.meta_path.remove(_Finder)
+        files_read.clear()
+        files_read.update(outer_files)
+        inputs.read_by.clear()
+        inputs.read_by.update(outer_readers)
+        set_project_root(outer_root)
+
+
+def _is_ours(module: object) -> bool:
+    return isinstance(module, ModuleType) and type(vars(module).get("__loader__")) is _Loader
+
+
+def _is_in_the_way(name: str, root: Path) -> bool:
+    """Whether the caller's module must give way to the project's file of the same name."""
+    if name.partition(".")[0] in _ALWAYS_AFRESH:
+        return True
+    file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+    stem = root.joinpath(*name.split("."))
+    own = [path for path in (f"{stem}.py", str(stem / "__init__.py")) if os.path.isfile(path)]
+    return bool(file and own) and os.path.realpath(file) not in own and not is_library_file(file)
+
+
+def _is_from(name: str, root: Path, names: set[str]) -> bool:
+    """Whether the module is a file of the project, or one of its folders with no `__init__.py`."""
+    if inputs.source_of(name):
+        return True
+    spec = getattr(sys.modules[name], "__dict__", {}).get("__spec__")
+    is_folder = spec is not None and spec.origin is None and name.partition(".")[0] in names
+    return is_folder and root.joinpath(*name.split(".")).is_dir()
+
+
+def _forget(names: Sequence[str]) -> None:
+    for name in names:
+        module = sys.modules.pop(name)
+        parent, _, child = name.rpartition(".")
+        if getattr(sys.modules.get(parent), "__dict__", {}).get(child) is module:
+            delattr(sys.modules[parent], child)
 
 
 def module_name(path: Path) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PositiveInt
 
+from evalyard.adapters.agent import Agent
 from evalyard.authoring.definitions import Config, Eval, Experiment
 from evalyard.model.base import InputModel
 from evalyard.model.run import RunSettings
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from evalyard.project.footprint import Footprint
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_SHARDS_ON_A_WORK_POOL = 4
 
 
 class Request(InputModel):
@@ -36,6 +38,13 @@ class Request(InputModel):
     processes: PositiveInt | None = None
     work_pool: str | None = None
 
+    @property
+    def shards(self) -> int:
+        """How many shards make the attempts. It is 0 when they run in this process."""
+        if self.work_pool:
+            return self.processes or _SHARDS_ON_A_WORK_POOL
+        return self.processes if self.processes and self.processes > 1 else 0
+
 
 @dataclass(frozen=True)
 class Project:
@@ -43,6 +52,8 @@ class Project:
     config: Config
     store: str
     """An absolute folder or an fsspec URL."""
+    preloaded: frozenset[str] = frozenset()
+    """The project files that the caller had imported before, and that the run shares with it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +88,10 @@ class PlannedEval:
         return self.case.id
 
 
+Wanted = tuple[PlannedEval, int]
+"""An attempt to make: its eval and its number."""
+
+
 @dataclass(frozen=True)
 class ExperimentPlan:
     id: str
@@ -86,6 +101,12 @@ class ExperimentPlan:
     filtered: bool = False
     replaced_usd: dict[tuple[str, int], float] = field(default_factory=dict)
     """What the rows that a resumed run replaces had cost, by eval id and attempt."""
+    from_memory: bool = False
+    """Some of its code was not read from files by this run, so the cache cannot vouch for it."""
+
+    @property
+    def agent(self) -> Agent:
+        return self.definition.agent
 
     @property
     def attempts(self) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from importlib.util import decode_source
 from typing import Any
@@ -17,6 +17,7 @@ from evalyard.project.digests import digest_of_value
 from evalyard.project.discovery import discover_evals, experiment_files, load_experiment
 from evalyard.project.footprint import Footprint
 from evalyard.project.loading import CONFIG_FILE
+from evalyard.project.objects import Selection
 from evalyard.project.plan import Case, ExperimentPlan, Plan, PlannedEval, Project, Request
 from evalyard.project.selection import select, select_experiments
 from evalyard.runtime.digest import digest
@@ -24,30 +25,55 @@ from evalyard.runtime.secrets import remember_environment
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_CONCURRENCY = 16
+_NO_FILE = "<object>"
 _VARIABLES = (
     *("runs", "max_concurrency", "timeout", "budget", "early_exit", "strict", "confirm"),
     *("processes", "work_pool"),
 )
 
 
-def make_plan(project: Project, request: Request) -> Plan:
+def make_plan(project: Project, request: Request, selection: Selection | None = None) -> Plan:
+    """Without a `selection`, the request's selector chooses among the project's experiments."""
     if not __debug__:
         raise UsageError("`python -O` and PYTHONOPTIMIZE remove assert statements. Run without.")
+    selection = selection or Selection(selectors=tuple(filter(None, [request.selector])))
     files = experiment_files(project)
-    chosen = select_experiments(files, request.selector)
-    cases = discover_evals(project)
-    wanted = {case.id for case in filter_cases(cases, request.filters, request.tags)}
-    planner = _Planner(project, request, cases)
+    chosen = _chosen_files(files, selection)
+    given = selection.cases()
+    found = discover_evals(project) if request.filters or not given else []
+    if twice := {case.id for case in given} & {case.id for case in found}:
+        raise UsageError(f"The project has an eval {min(twice)!r} too. Name yours in a dict.")
+    filters = (*request.filters, *(case.id for case in given)) if found else ()
+    wanted = {case.id for case in filter_cases([*found, *given], filters, request.tags)}
+    planner = _Planner(project, request, found, given)
+    if selection.has_objects and planner.request.shards:
+        raise UsageError(
+            "Other processes cannot be given objects. Put the evals and experiments in the "
+            "project's files, or leave out `processes` and `work_pool`."
+        )
     planned = [
         planner.plan(id, str(files[id]), load_experiment(files[id]), wanted) for id in chosen
     ]
+    planned += [planner.plan(id, _NO_FILE, it, wanted) for id, it in selection.experiments.items()]
     experiments = tuple(experiment for experiment in planned if experiment.evals)
     if not experiments:
-        raise UsageError(f"None of the selected evals is in the `evals=` of {', '.join(chosen)}.")
+        raise UsageError(
+            f"None of the selected evals is in the `evals=` of {', '.join(each.id for each in planned)}."
+        )
     remember_environment()  # Again, since the project's modules may have set variables.
     used = {each.case.file for experiment in experiments for each in experiment.evals}
-    sources = {file: decode_source((project.root / file).read_bytes()) for file in sorted(used)}
+    paths = {file: project.root / file for file in sorted(used)}
+    sources = {file: decode_source(it.read_bytes()) for file, it in paths.items() if it.is_file()}
     return Plan(new_run_id(), project, experiments, planner.request, sources)
+
+
+def _chosen_files(files: Collection[str], selection: Selection) -> list[str]:
+    if not selection.selectors:
+        return [] if selection.experiments else select_experiments(files, None)
+    chosen = [id for name in selection.selectors for id in select_experiments(files, name)]
+    if twice := selection.experiments.keys() & chosen:
+        raise UsageError(f"The project has an experiment {min(twice)!r} too. Name yours in a dict.")
+    return list(dict.fromkeys(chosen))
 
 
 def new_run_id() -> str:
@@ -81,12 +107,17 @@ def _first(*values: Any) -> Any:
 
 
 class _Planner:
-    def __init__(self, project: Project, flags: Request, cases: Sequence[Case]) -> None:
+    """Plans experiments over the evals that were found in files and those given as objects."""
+
+    def __init__(
+        self, project: Project, flags: Request, cases: Sequence[Case], given: Sequence[Case]
+    ) -> None:
         self.project = project
         self.config = project.config
         self.flags = flags
         self.request = _with_variables(flags)
         self.cases = cases
+        self.given = given
         self.dependencies = Dependencies()
         self._datasets: dict[str, dict[int, object]] = {}
         for case in cases:
@@ -98,9 +129,10 @@ class _Planner:
         self._first_digests: dict[str, str] = {}
 
     def plan(self, name: str, file: str, experiment: Experiment, ids: set[str]) -> ExperimentPlan:
-        own = self._own_cases(name, experiment)
+        own = [*self._own_cases(name, experiment), *self.given] if self.cases else self.given
         settings = self._settings(experiment)
-        basis = self._basis(file, experiment, settings)
+        from_memory = file == _NO_FILE or bool(self.given) or self._uses_preloaded(file)
+        basis = self._basis(file, experiment, settings) + "from memory" * from_memory
         resolved: dict[int, tuple[Any, ...]] = {}
         footprints: dict[str, Footprint] = {}
         evals = []
@@ -120,13 +152,22 @@ class _Planner:
                 timeout, origin, judge, sandbox, shared = resolved[key]
                 hashes = digest(shared, case.eval_hash), footprints[case.file]
                 evals.append(PlannedEval(case, timeout, origin, judge, sandbox, *hashes))
-        plan = ExperimentPlan(name, experiment, settings, tuple(evals), len(evals) < len(own))
+        filtered = len(evals) < len(own) or (bool(self.given) and file != _NO_FILE)
+        plan = ExperimentPlan(
+            name, experiment, settings, tuple(evals), filtered, from_memory=from_memory
+        )
         if plan.attempts > MOST_ATTEMPTS:
             raise UsageError(
                 f"{name} would make {plan.attempts:,} attempts, and the most in one run is "
                 f"{MOST_ATTEMPTS:,}. Lower `runs`, or choose fewer evals."
             )
         return plan
+
+    def _uses_preloaded(self, file: str) -> bool:
+        if not self.project.preloaded:
+            return False
+        files = [file, *(str(self.project.root / name) for name in self._datasets)]
+        return not self.project.preloaded.isdisjoint(self.dependencies.closure(files))
 
     def _own_cases(self, name: str, experiment: Experiment) -> list[Case]:
         wanted = experiment.evals
@@ -202,7 +243,7 @@ class _Planner:
                 )
         if case.file not in self._file_digests:
             self._file_digests[case.file] = self.dependencies.digest(
-                str(self.project.root / case.file), self._datasets[case.file].values()
+                str(self.project.root / case.file), self._datasets.get(case.file, {}).values()
             )
         shared = digest(
             basis, self._file_digests[case.file], judge.model_dump_json(), _describe(sandbox) or ""

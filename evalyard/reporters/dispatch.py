@@ -10,6 +10,7 @@ from typing import Self
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
+from evalyard.reporters.files import FileReporter
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.threads import in_thread
 
@@ -27,6 +28,7 @@ class Dispatcher:
         self._reporters = tuple(reporters)
         self._notice = notice
         self._queue: SimpleQueue[tuple[str, object, tuple[object, ...]] | None] = SimpleQueue()
+        self._all_written = True
         self._complained: set[tuple[int, str]] = set()
 
     async def __aenter__(self) -> Self:
@@ -44,8 +46,13 @@ class Dispatcher:
     def eval_complete(self, result: AttemptResult, extra_reporters: Iterable[object] = ()) -> None:
         self._queue.put(("on_eval_complete", result, tuple(extra_reporters)))
 
-    def run_complete(self, summary: RunSummary, extra_reporters: Iterable[object] = ()) -> None:
+    async def run_complete(
+        self, summary: RunSummary, extra_reporters: Iterable[object] = ()
+    ) -> bool:
+        """Waits for every reporter, and says whether each file reporter wrote its file."""
         self._queue.put(("on_run_complete", summary, tuple(extra_reporters)))
+        await self.__aexit__()
+        return self._all_written
 
     def _work(self) -> None:
         for callback, argument, extra in iter(self._queue.get, None):
@@ -66,7 +73,10 @@ class Dispatcher:
 
     def _complain(self, reporter: object, callback: str, error: BaseException) -> None:
         """Once for each callback, since one that fails usually fails for every attempt."""
-        if (id(reporter), callback) not in self._complained:
+        if isinstance(reporter, FileReporter):
+            self._all_written = False
+            self._notice(f"error: {reporter.path} could not be written: {clip(str(error), 500)}")
+        elif (id(reporter), callback) not in self._complained:
             self._complained.add((id(reporter), callback))
             self._notice(
                 f"warning: the reporter {type(reporter).__name__} raised in {callback}, which "

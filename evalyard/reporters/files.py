@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from evalyard.model.attempt import AttemptResult
@@ -22,11 +23,25 @@ class FileReporter(ABC):
 
     def on_run_start(self, plan: Plan) -> None:
         self._store = plan.project.store
+        self._remove()  # An earlier run's file must not pass for this run's.
 
     def on_run_complete(self, summary: RunSummary) -> None:
-        path = project_root() / self.path.expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(self.render(summary), encoding="utf-8")
+        text = self.render(summary)
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._file.write_text(text, encoding="utf-8")
+        except OSError:
+            self._remove()
+            raise
+
+    @property
+    def _file(self) -> Path:
+        return project_root() / self.path.expanduser()
+
+    def _remove(self) -> None:
+        with suppress(OSError):
+            if self._file.is_file() and not self._file.is_symlink():
+                self._file.unlink()
 
     def _failures(self, experiment: ExperimentSummary, ids: Collection[str]) -> list[AttemptResult]:
         """Read from the store, because a resumed run does not report its earlier attempts again."""

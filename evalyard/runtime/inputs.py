@@ -52,23 +52,27 @@ def tracking(*, note_readers: bool = False, on_read: OnRead = None) -> Iterator[
         _seen.reset(token)
 
 
-@cache
 def watch_reads() -> None:
     """From now on, registers each project file that Python reads, lists, runs or finds by name."""
+    _add_audit_hook()
+    importlib.import_module = _noting_import
+
+
+@cache
+def _add_audit_hook() -> None:
+    """It cannot be removed, but it does nothing outside `tracking`."""
     sys.addaudithook(_audit)
-    import_module = importlib.import_module
 
+
+@wraps(_import_module := importlib.import_module)
+def _noting_import(name: str, package: str | None = None) -> ModuleType:
     # Python raises no event for a module that someone else has imported before.
-    @wraps(import_module)
-    def noting(name: str, package: str | None = None) -> ModuleType:
-        module = import_module(name, package)
-        if _seen.get() is not None:
-            for each in accumulate(getattr(module, "__name__", name).split("."), "{}.{}".format):
-                if path := source_of(each):
-                    register(path)
-        return module
-
-    importlib.import_module = noting
+    module = _import_module(name, package)
+    if _seen.get() is not None:
+        for each in accumulate(getattr(module, "__name__", name).split("."), "{}.{}".format):
+            if path := source_of(each):
+                register(path)
+    return module
 
 
 def source_of(module: str) -> str | None:

@@ -1,67 +1,59 @@
-"""The event loop that attempts run on."""
+"""The event loop that attempts run on, when the caller brings none."""
 
 import asyncio
+import contextvars
 import os
-import resource
-import selectors
 import signal
 import threading
-import time
 from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_OPEN_FILES = 65_536
-
-
-class _Selector(selectors.DefaultSelector):
-    waited = 0.0
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        began = time.monotonic()
-        ready = super().select(timeout)
-        _Selector.waited += 0 if timeout == 0 else time.monotonic() - began
-        return ready
-
-
-def busy_clock() -> float:
-    """Seconds that pass only while the loop has work."""
-    return time.monotonic() - _Selector.waited
+_loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
     """Like `asyncio.run`, but user code can neither end it nor hold up its end.
 
     `sys.exit` in any task leaves an asyncio loop, and `asyncio.run` waits for ever on a task that
-    ignores its cancellation.
+    ignores its cancellation. Where a loop is running already, as in Jupyter, a thread does the
+    work. Ctrl-C that `main` does not handle cancels it, and is raised once it has ended.
     """
-    _allow_open_files()
-    loop = _loop_of(os.getpid(), threading.current_thread())
+    # A library's global client is bound to its first loop, so each thread's loop is kept.
+    key = os.getpid(), threading.get_ident()
+    loop = _loops[key] = _loops.get(key) or asyncio.new_event_loop()
     task = loop.create_task(main)
+    try:
+        _wait(loop, task)
+    except KeyboardInterrupt:
+        task.cancel()
+        _wait(loop, task)
+        raise
+    return task.result()
+
+
+def _wait(loop: asyncio.AbstractEventLoop, task: asyncio.Task[T]) -> None:
+    if asyncio._get_running_loop() is None:
+        _turn(loop, task)
+        return
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(contextvars.copy_context().run, _turn, loop, task).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise
+
+
+def _turn(loop: asyncio.AbstractEventLoop, task: asyncio.Task[T]) -> None:
     while not task.done():
         # The task that raised it keeps the exception, for whoever awaits that task.
         try:
             with suppress(SystemExit):
-                loop.run_until_complete(task)
+                loop.run_until_complete(asyncio.wait([task]))
         except KeyboardInterrupt:
             # Once a run handles Ctrl-C itself, only user code can have raised this.
-            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            on_main = threading.current_thread() is threading.main_thread()
+            if on_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 raise
-    return task.result()
-
-
-@cache
-def _loop_of(pid: int, thread: threading.Thread) -> asyncio.AbstractEventLoop:
-    """One for all rounds of `--watch`: a library's global client is bound to its first loop."""
-    return asyncio.SelectorEventLoop(_Selector())
-
-
-def _allow_open_files() -> None:
-    """Each attempt holds a connection or several pipes, and a shell allows as few as 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-    if 0 <= soft < wanted:
-        with suppress(ValueError):  # macOS has a ceiling of its own.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -16,9 +16,11 @@ def project_root() -> Path:
     return _root or Path.cwd()
 
 
-def set_project_root(root: Path | None) -> None:
+def set_project_root(root: Path | None) -> Path | None:
+    """Gives the root that it replaces."""
     global _root
-    _root = root
+    earlier, _root = _root, root
+    return earlier
 
 
 def project_relative(path: str | Path) -> str:
@@ -33,6 +35,13 @@ def is_project_file(path: str) -> bool:
         relative != path
         and not path.startswith(_LIBRARIES)
         and _NOT_THE_USERS.isdisjoint(relative.split(os.sep))
+    )
+
+
+def is_library_file(path: str) -> bool:
+    """Whether this absolute path is Python's, an installed package's or ours."""
+    return path.startswith(_LIBRARIES) or not {"site-packages", "dist-packages"}.isdisjoint(
+        path.split(os.sep)
     )
 
 

@@ -1,1 +1,1 @@
-"""One attempt: its phases as plain coroutines, and the Prefect task around them."""
+"""One attempt: the Prefect task, its four phases, and the limits that they run under."""

@@ -1,49 +1,50 @@
-"""An attempt as a Prefect task run: its name, its retries and its final state."""
+"""An attempt as a Prefect task run: its four phases, its retries and its final state."""
 
 import asyncio
 from typing import Any, Protocol
 
 from prefect import State, task
-from prefect._internal.result_records import ResultRecord, ResultRecordMetadata
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Completed, Failed
 
+from evalyard._prefect.task_engine import NO_RESULT, Engine, new_task_run
 from evalyard.model.attempt import AttemptResult, Retry
 from evalyard.reporters.failure import reason
-from evalyard.tasks.engine import Engine, new_task_run
 from evalyard.tasks.failures import RETRY_WAITS, Failure
-from evalyard.tasks.job import Attempt
+from evalyard.tasks.phases import collect_diff, prepare_sandbox, run_test, score
 from evalyard.tasks.services import Services
-from evalyard.tasks.tries import try_once, until_stopped
+from evalyard.tasks.tries import Attempt, AttemptTry
 
 _LONGEST_RETRY_AFTER = 600
-# The result is in the store. With no record, Prefect would work out a file name for each.
-_NO_RESULT = ResultRecord(metadata=ResultRecordMetadata(), result=None)
 
 
-class Keeper(Protocol):
-    """The flow's side of an attempt."""
+class ResultSink(Protocol):
+    async def store(self, result: AttemptResult) -> None:
+        """Once this has returned, the result survives `kill -9`."""
 
-    def grant_retry(self, job: Attempt, failure: Failure, cost: float) -> bool:
+
+class RetryPolicy(Protocol):
+    def allows(self, attempt: Attempt, failure: Failure, cost: float) -> bool:
         """Whether to try again. If so, what the failed try cost is counted at once."""
 
-    async def keep(self, job: Attempt, result: AttemptResult) -> None:
-        """Stores the final result. Prefect hears of it only afterwards."""
 
+class AttemptRun:
+    """The task's argument and its result. Prefect does not look inside a plain object."""
 
-class _Run:
-    """The task's one parameter. Prefect does not look inside a plain object, which is quick."""
+    result: AttemptResult
 
-    def __init__(self, job: Attempt, services: Services, keeper: Keeper) -> None:
-        self.job = job
+    def __init__(
+        self, attempt: Attempt, services: Services, sink: ResultSink, retries: RetryPolicy
+    ) -> None:
+        self.attempt = attempt
         self.services = services
-        self.keeper = keeper
+        self.sink = sink
+        self.retries = retries
         self.retry_after = 0.0
 
     async def pause(self, seconds: float) -> None:
-        """Heeds `Retry-After`, and ends as soon as the job is stopped."""
-        waiting = asyncio.sleep(max(seconds, self.retry_after))
-        await until_stopped(self.job, asyncio.ensure_future(waiting))
+        """Waits between tries. It heeds `Retry-After`, and ends when the attempt is stopped."""
+        await self.attempt.unless_stopped(asyncio.sleep(max(seconds, self.retry_after)))
 
 
 @task(
@@ -56,23 +57,31 @@ class _Run:
     persist_result=False,
     log_prints=False,
 )
-async def attempt(run: _Run) -> State[Any]:
-    result, failure = await try_once(run.job, run.services)
-    if failure and run.keeper.grant_retry(run.job, failure, result.last_try_usd or 0):
+async def attempt_task(run: AttemptRun) -> State[Any]:
+    current = AttemptTry(run.attempt, run.services)
+    result = await current.run(prepare_sandbox, run_test, collect_diff, score)
+
+    failure = current.retryable_failure
+    if failure and run.retries.allows(run.attempt, failure, result.last_try_usd or 0):
         run.retry_after = min(failure.retry_after or 0, _LONGEST_RETRY_AFTER)
-        run.job.tries.append(Retry(reason=result.error or "", cost_usd=result.last_try_usd))
+        run.attempt.tries.append(Retry(reason=result.error or "", cost_usd=result.last_try_usd))
         return Failed(name="TryFailed", message=reason(result))
-    await run.keeper.keep(run.job, result)
+
+    await run.sink.store(result)  # Before Prefect hears of it.
+    run.result = result
     if result.outcome is None:
         name = "EarlyExit" if result.stop_reason == "early_exit" else "Interrupted"
         return Cancelled(name=name, message=reason(result))
     state = Completed if result.outcome in ("passed", "skipped") else Failed
-    return state(name=result.outcome.capitalize(), message=reason(result), data=_NO_RESULT)
+    return state(name=result.outcome.capitalize(), message=reason(result), data=NO_RESULT)
 
 
-async def run_task(job: Attempt, services: Services, keeper: Keeper) -> None:
-    """Runs the job as a task run of the current flow run, on this event loop."""
-    run = _Run(job, services, keeper)
-    task_run = await new_task_run(attempt, f"{job.key.eval_id} #{job.key.attempt}")
-    job.task_run_id = str(task_run.id)
-    await Engine(task=attempt, parameters={"run": run}, task_run=task_run, pause=run.pause).run()
+async def run_attempt(
+    attempt: Attempt, services: Services, sink: ResultSink, retries: RetryPolicy
+) -> AttemptResult:
+    """Makes the attempt as a task run of the current flow run, and gives its stored result."""
+    run = AttemptRun(attempt, services, sink, retries)
+    task_run = await new_task_run(attempt_task, f"{attempt.eval.id} #{attempt.number}")
+    attempt.task_run_id = str(task_run.id)
+    await Engine(attempt_task, parameters={"run": run}, task_run=task_run, pause=run.pause).run()
+    return run.result

@@ -8,38 +8,39 @@ from evalyard.adapters.agent import Agent
 from evalyard.model.attempt import AttemptResult
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
 from evalyard.runtime.terminal import printable
-from evalyard.tasks.job import Attempt
+from evalyard.tasks.phases import collect_diff, prepare_sandbox, run_test, score
 from evalyard.tasks.services import Services
-from evalyard.tasks.tries import prepare, try_once
+from evalyard.tasks.tries import Attempt, AttemptTry
 
 
 async def run_attempts(
     plan: Plan,
     wanted: Sequence[tuple[ExperimentPlan, PlannedEval, int, Agent]],
 ) -> list[AttemptResult]:
-    """Tries each once, and gives the sanitized results in the same order."""
-    jobs = [
-        Attempt(plan.run_id, exp, each, number, agent=agent) for exp, each, number, agent in wanted
+    """Tries each once, and gives the results in the same order."""
+    attempts = [
+        Attempt(plan.run_id, experiment, each, number, stand_in=agent)
+        for experiment, each, number, agent in wanted
     ]
-    if not jobs:
+    if not attempts:
         return []
-    limits = [job.eval.sandbox.default_limit for job in jobs if job.eval.sandbox is not None]
-    slots = asyncio.Semaphore(min([jobs[0].experiment.settings.max_concurrency, *limits]))
+    limits = [one.eval.sandbox.default_limit for one in attempts if one.eval.sandbox is not None]
+    slots = asyncio.Semaphore(min([attempts[0].experiment.settings.max_concurrency, *limits]))
 
-    async def run(job: Attempt) -> AttemptResult:
+    async def run(attempt: Attempt) -> AttemptResult:
         async with slots:
-            result, _ = await try_once(job, services)
-        return result
+            current = AttemptTry(attempt, services)
+            return await current.run(prepare_sandbox, run_test, collect_diff, score)
 
     async with Services(plan, lambda text: print(printable(text), file=sys.stderr)) as services:
-        for job in {job.experiment.id: job for job in reversed(jobs)}.values():
-            await prepare(job, services)
-        running = asyncio.gather(*map(run, jobs))
+        for first in {one.experiment.id: one for one in reversed(attempts)}.values():
+            await services.preflight(first.experiment, first.eval, first.agent)
+        running = asyncio.gather(*map(run, attempts))
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
-            # Each attempt works in a task of its own, which only stopping its job reaches.
-            for job in jobs:
-                job.stop("interrupted")
+            # Each attempt works in a task of its own, which only stopping the attempt reaches.
+            for attempt in attempts:
+                attempt.stop("interrupted")
             await running
             raise

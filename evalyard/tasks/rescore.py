@@ -6,9 +6,9 @@ from evalyard.authoring.replay import RecordedAgent, Recording
 from evalyard.model.attempt import AttemptResult
 from evalyard.results.store.sanitize import sanitize
 from evalyard.scoring.turns import was_cut_short
-from evalyard.tasks.job import Attempt
+from evalyard.tasks.phases import run_test, score
 from evalyard.tasks.services import Services
-from evalyard.tasks.tries import try_once
+from evalyard.tasks.tries import Attempt, AttemptTry
 
 NOT_RESCORED = "Not rescored: "
 
@@ -19,22 +19,22 @@ _OF_THE_RECORDED_ATTEMPT = (
 _OF_ITS_AGENT = ("turns", "tool_calls", "activity", "usage", "cost_usd", "cost_partial", "masked")
 
 
-async def rescore(old: AttemptResult, job: Attempt, services: Services) -> AttemptResult:
+async def rescore(old: AttemptResult, attempt: Attempt, services: Services) -> AttemptResult:
     """Where the record cannot decide, the result is an `infra` error that says why."""
     if old.outcome is None:
-        return _unchanged(old, job)
-    had_sandbox = job.experiment.settings.sandbox is not None or "sandbox" in old.phases
+        return _unchanged(old, attempt)
+    had_sandbox = attempt.experiment.settings.sandbox is not None or "sandbox" in old.phases
     if old.masked:
-        return _not_rescored(old, job, "a credential in its turns was masked")
-    if had_sandbox and job.eval.case.definition.setup:
-        return _not_rescored(old, job, "its setup needs a live sandbox")
+        return _not_rescored(old, attempt, "a credential in its turns was masked")
+    if had_sandbox and attempt.eval.case.definition.setup:
+        return _not_rescored(old, attempt, "its setup needs a live sandbox")
     recording = Recording(old.turns, had_sandbox=had_sandbox, errored=_broke_down(old))
-    job.agent = RecordedAgent.of(old.agent, recording)
-    new, _ = await try_once(job, services)
+    attempt.stand_in = RecordedAgent.of(old.agent, recording)
+    new = await AttemptTry(attempt, services).run(run_test, score)
     if recording.gap:
-        return _not_rescored(old, job, recording.gap)
+        return _not_rescored(old, attempt, recording.gap)
     if recording.broke_off:
-        return _unchanged(old, job)
+        return _unchanged(old, attempt)
     return new.model_copy(update=_fields(old, *_OF_THE_RECORDED_ATTEMPT))
 
 
@@ -45,16 +45,16 @@ def _broke_down(old: AttemptResult) -> bool:
     return old.error_kind not in (None, "eval") and old.error_phase != "score"
 
 
-def _unchanged(old: AttemptResult, job: Attempt) -> AttemptResult:
-    moved = {"run_id": job.key.run_id, "cached_from": None, "task_run_id": None}
+def _unchanged(old: AttemptResult, attempt: Attempt) -> AttemptResult:
+    moved = {"run_id": attempt.key.run_id, "cached_from": None, "task_run_id": None}
     return old.model_copy(update=moved)
 
 
-def _not_rescored(old: AttemptResult, job: Attempt, why: str) -> AttemptResult:
+def _not_rescored(old: AttemptResult, attempt: Attempt, why: str) -> AttemptResult:
     # An `infra` error, so that a comparison takes it for neither a regression nor a gain.
     error = {"outcome": "errored", "error": f"{NOT_RESCORED}{why}.", "error_kind": "infra"}
     kept = _fields(old, *_OF_THE_RECORDED_ATTEMPT, *_OF_ITS_AGENT)
-    return sanitize(job.result(**error).model_copy(update=kept))
+    return sanitize(attempt.result(**error).model_copy(update=kept))
 
 
 def _fields(result: AttemptResult, *names: str) -> dict[str, Any]:

@@ -1,16 +1,18 @@
 """What the attempts of one process share."""
 
 import asyncio
+import resource
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import cache
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from evalyard.adapters.agent import Agent
 from evalyard.adapters.tracing.traces import Traces
-from evalyard.project.plan import Plan
+from evalyard.model.errors import UsageError
+from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
-from evalyard.tasks.job import Attempt
 from evalyard.tasks.watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -18,9 +20,12 @@ if TYPE_CHECKING:
 
 CLEANUP_LIMIT = 30.0
 _CLEANUP_STEPS = 6
+_OPEN_FILES = 65_536
 
 
 class Services:
+    """Prices, judges, the trace receiver, the watchdog and the supplies of sandboxes."""
+
     def __init__(
         self,
         plan: Plan,
@@ -39,6 +44,7 @@ class Services:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        _allow_open_files()
         self._stack.enter_context(self.watchdog)
         await self._stack.enter_async_context(self.judges)
         await self._stack.enter_async_context(self.traces)
@@ -54,24 +60,48 @@ class Services:
         await asyncio.gather(*self._supplies.values(), return_exceptions=True)
         await self._stack.aclose()
 
-    async def supply(self, job: Attempt) -> "Supply":
-        """The source of this job's sandboxes, checked and prepared the first time it is wanted."""
-        key = (job.experiment.id, id(job.eval.sandbox), job.agent.installation)
+    async def preflight(self, experiment: ExperimentPlan, first: PlannedEval, agent: Agent) -> None:
+        """Raises `UsageError` for whatever would stop every attempt of this experiment."""
+        workspace = self.plan.project.config.workspace
+        if agent.preflight:
+            for backend in {id(each.sandbox): each.sandbox for each in experiment.evals}.values():
+                agent.preflight(backend)
+        if first.sandbox is not None:
+            if workspace is not None and not (self.plan.project.root / workspace).is_dir():
+                raise UsageError(f"The config's workspace, {workspace}, is not a folder.")
+            await self.supply(experiment, first, agent)
+
+    async def supply(
+        self, experiment: ExperimentPlan, planned: PlannedEval, agent: Agent
+    ) -> "Supply":
+        """The source of this eval's sandboxes, checked and prepared the first time it is wanted."""
+        key = (experiment.id, id(planned.sandbox), agent.installation)
         if key not in self._supplies:
-            self._supplies[key] = asyncio.create_task(self._open_supply(job))
+            opening = self._open_supply(experiment, planned.sandbox, agent)
+            self._supplies[key] = asyncio.create_task(opening)
         return await asyncio.shield(self._supplies[key])
 
-    async def _open_supply(self, job: Attempt) -> "Supply":
+    async def _open_supply(
+        self, experiment: ExperimentPlan, backend: Any, agent: Agent
+    ) -> "Supply":
         from evalyard.sandboxes.lifecycle.supply import Supply
 
-        backend = job.eval.sandbox
-        longest = max(each.timeout for each in job.experiment.evals if each.sandbox is backend)
+        longest = max(each.timeout for each in experiment.evals if each.sandbox is backend)
         supply = Supply(
             backend,
             run_id=self.plan.run_id,
             store=self.plan.project.store,
             lifetime=longest + CLEANUP_LIMIT * _CLEANUP_STEPS,
-            installation=job.agent.installation,
+            installation=agent.installation,
             notice=self.notice_once,
         )
         return await self._stack.enter_async_context(supply)
+
+
+def _allow_open_files() -> None:
+    """Each attempt holds a connection or several pipes, and a shell allows as few as 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError):  # macOS has a ceiling of its own.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

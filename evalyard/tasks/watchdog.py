@@ -5,11 +5,13 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from contextvars import ContextVar, copy_context
 from types import FrameType
-from typing import Any, Self
+from typing import Self
 
+from evalyard.runtime import signals
 from evalyard.runtime.root import is_project_file, project_relative
 
 _BEAT = 0.1
@@ -35,18 +37,20 @@ class Watchdog:
         self._last_beat = self._last_sample = time.monotonic()
         self._suspect: TimeLimited | None = None
         self._closed = threading.Event()
+        self._handler = ExitStack()
         self.interrupted = False
         """Set from a signal handler, so that a blocked loop can be freed to clean up."""
 
     def __enter__(self) -> Self:
         self._beat()
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGURG, self._sample)
+            self._handler.enter_context(signals.handling([signal.SIGURG], self._sample))
             threading.Thread(target=self._watch, daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._closed.set()
+        self._handler.close()
 
     def now(self) -> float:
         """A clock that stands still while the loop is stalled."""
@@ -103,13 +107,22 @@ def _user_line(frame: FrameType | None) -> str | None:
     return None
 
 
+async def _error_of(work: Callable[[], Awaitable[object]]) -> BaseException | None:
+    """Hands back what was raised, because a `SystemExit` that escapes a task stops the loop."""
+    try:
+        await work()
+    except BaseException as error:
+        return error
+    return None
+
+
 class TimeLimited:
     """A coroutine in a task of its own, with a time limit that others' blocking does not use up."""
 
     def __init__(
         self,
         watchdog: Watchdog,
-        work: Coroutine[Any, Any, object],
+        work: Callable[[], Awaitable[object]],
         seconds: float,
         on_timeout: Callable[[], None] = lambda: None,
         *,
@@ -126,7 +139,7 @@ class TimeLimited:
         self._over = asyncio.Event()
         context = copy_context()
         context.run(_running.set, self)
-        self._task = self._loop.create_task(work, context=context)
+        self._task = self._loop.create_task(_error_of(work), context=context)
         self._task.add_done_callback(lambda task: self._over.set())
         self._timer = self._loop.call_later(seconds, self._on_timer)
 
@@ -151,7 +164,7 @@ class TimeLimited:
             await asyncio.wait([self._task], timeout=patience)
             if self._task.cancel():
                 return None
-        return asyncio.CancelledError() if self._task.cancelled() else self._task.exception()
+        return asyncio.CancelledError() if self._task.cancelled() else self._task.result()
 
     def _left(self) -> float:
         return self._deadline - self._watchdog.now() - self.blocked

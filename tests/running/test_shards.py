@@ -1,9 +1,5 @@
 """One experiment over several processes of this machine."""
 
-import os
-
-import pytest
-
 from tests.running.kit import echo_evals, last_run, outcomes
 
 AGENT = """
@@ -34,7 +30,7 @@ def test_shards_run_under_one_flow_run_and_exit_early(project, prefect):
         for attempt, end in enumerate(["passed", "early_exit"])
     }
     assert len(list(project.root.glob("process-*"))) == 2
-    made = project.rows("attempts", "task_run_id", "where task_run_id is not null")
+    made = project.rows("attempts", "task_run_id")
     tasks = prefect.task_runs(last_run(project)["flow_run_id"], len(made))
     assert {task["id"] for task in tasks.values()} == {row["task_run_id"] for row in made}
 
@@ -55,13 +51,6 @@ def test_a_segfault_costs_only_the_attempt_that_always_causes_it(project):
     ]
 
 
-@pytest.mark.skipif(os.cpu_count() < 2, reason="there is only one core")
-@pytest.mark.parametrize("loads_twice", [True, False])
-def test_a_busy_loop_turns_to_shards_by_itself_if_it_can(project, loads_twice):
-    write(project, 100, "time.sleep(0.15)", "max_concurrency=4")
-    if not loads_twice:
-        project.write({"evals/once_eval.py": echo_evals(1) + "\n        open('lock', 'x').close()"})
-    done = project.cli("run", "e", "echo")
-    assert list(outcomes(project).values()) == ["passed"] * 100
-    assert (len(list(project.root.glob("process-*"))) > 1) == loads_twice
-    assert ("Going on in one process" in done.stdout) != loads_twice
+def test_a_busy_run_stays_in_one_process(project):
+    write(project, 30, "time.sleep(0.05)", "max_concurrency=4").cli("run")
+    assert len(list(project.root.glob("process-*"))) == 1

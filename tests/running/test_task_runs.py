@@ -135,8 +135,9 @@ def test_a_pass_cancels_its_siblings_which_clean_up(project, prefect):
     assert summary["experiments"][0]["pass_rate"] is None
     assert [end for _, end in sorted(outcomes(project).items())] == ["passed", *["early_exit"] * 3]
     flow_run_id = last_run(project)["flow_run_id"]
-    sibling = prefect.task_runs(flow_run_id, 2)["echo/0000 #1"]
-    assert (sibling["state_type"], sibling["state_name"]) == ("CANCELLED", "EarlyExit")
+    tasks = prefect.task_runs(flow_run_id, 4)
+    for dropped in (tasks[f"echo/0000 #{number}"] for number in (1, 2, 3)):
+        assert (dropped["state_type"], dropped["state_name"]) == ("CANCELLED", "EarlyExit")
     assert (project.root / "torn-down-1").exists()
     assert prefect.flow_run(flow_run_id)["state_type"] == "COMPLETED"
 

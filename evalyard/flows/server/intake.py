@@ -9,11 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 import psutil
-from prefect.server.events.messaging import publish
-from prefect.server.events.schemas.events import Event
-from prefect.server.utilities.messaging.memory import Topic
-from pydantic import ValidationError
 
+from evalyard._prefect.server import publish_events, waiting_events
 from evalyard.flows.server.control import is_held, spool_files
 
 _BATCH = 50
@@ -60,9 +57,9 @@ class Intake:
         while self._someone_waits() and time.monotonic() < patience:
             await asyncio.sleep(0.02)
         if lines := file.take():
-            await publish([event.receive() for line in lines if (event := _parse(line))])
+            await publish_events(lines)
             self._last_busy = time.monotonic()
-        while _waiting() > (_MOST_WAITING if lines else 0):
+        while waiting_events() > (_MOST_WAITING if lines else 0):
             await asyncio.sleep(0.005)
         file.settle(spent=ended and not lines)
         return bool(lines)
@@ -115,15 +112,3 @@ class _File:
 def _idle_cores(second: int) -> float:
     """Once a second for all files, since psutil measures from its last call."""
     return (1 - psutil.cpu_percent() / 100) * (psutil.cpu_count() or 1)
-
-
-def _parse(line: bytes) -> Event | None:
-    try:
-        return Event.model_validate_json(line)
-    except ValidationError:  # A full disk cut the line short.
-        return None
-
-
-def _waiting() -> int:
-    subscriptions = Topic.by_name("events")._subscriptions
-    return max((subscription._queue.qsize() for subscription in subscriptions), default=0)

@@ -1,29 +1,25 @@
-"""A shard as a worker runs it: a child flow run, which works for as long as it is wanted."""
+"""The entrypoint of a shard on a work pool, which works for as long as it is wanted."""
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from functools import partial
 from typing import Any
 from uuid import UUID
 
 from prefect import State, flow, get_client
-from prefect.runtime import flow_run as this_run
 from prefect.states import Cancelled, Completed
 
-from evalyard.flows.answers import best_effort
-from evalyard.flows.interrupts import Interrupts
+from evalyard.flows.calls import best_effort, current_flow_run
 from evalyard.flows.orphans import SHARD_FLOW_NAME
-from evalyard.flows.scheduler import Scheduler
 from evalyard.flows.sharding.order import ShardOrder
-from evalyard.flows.sharding.shard import work
-from evalyard.flows.stops import INTERRUPTED
-from evalyard.model.attempt import AttemptResult
+from evalyard.flows.sharding.shard import Shard, open_shard
+from evalyard.flows.stops import INTERRUPTED, StopCause
+from evalyard.model.errors import StoreError, UsageError
 from evalyard.results.store import layout
 from evalyard.results.store.writer import Store
-from evalyard.runtime.secrets import mask
+from evalyard.runtime.loop import run_loop
 from evalyard.runtime.terminal import printable
 
 _BEAT = 2.0
@@ -32,28 +28,47 @@ _BEAT = 2.0
 @flow(name=SHARD_FLOW_NAME, persist_result=False, log_prints=False, retries=0)
 def shard_flow(order: dict[str, Any], parent: str) -> State[Any]:
     """Makes some of an experiment's attempts. `evalyard run --work-pool` starts these."""
-    shard = ShardOrder.model_validate(order)
-    tether = _Tether(shard, UUID(parent))
-    with tether.beating():
-        stop = work(shard, tether.tie, lambda text: print(printable(text)), lambda *line: None)
+    shard_order = ShardOrder.model_validate(order)
+    heartbeat = _Heartbeat(shard_order, UUID(parent))
+    try:
+        with heartbeat.beating():
+            stop = run_loop(_work(shard_order, heartbeat))
+    except (UsageError, StoreError) as error:
+        stop = StopCause("halted", str(error))
     if stop is None:
         return Completed()
     if stop.reason == "interrupted":
         return Cancelled(message="It was stopped before its attempts were made.")
-    return Completed(name=stop.reason.capitalize(), message=printable(mask(stop.message)))
+    return Completed(name=stop.reason.capitalize(), message=printable(stop.message))
 
 
-class _Tether:
+async def _work(order: ShardOrder, heartbeat: "_Heartbeat") -> StopCause | None:
+    async with open_shard(order, lambda text: print(printable(text)), lambda *line: None) as shard:
+        # It may have waited for a worker for longer than its run lasted.
+        if not heartbeat.is_wanted():
+            shard.interrupts.interrupt()
+        heartbeat.working = shard, asyncio.get_running_loop()
+        with shard.interrupts.handling():
+            stop = await shard.run()
+            if stop == INTERRUPTED:
+                own = await best_effort(get_client().read_flow_run(current_flow_run().id))
+                if own and own.state and own.state.message == INTERRUPTED.message:
+                    await shard.store_interrupted()
+        return stop
+
+
+class _Heartbeat:
+    """Shows progress in the flow run's name, as its sign of life, and stops an unwanted shard."""
+
     def __init__(self, order: ShardOrder, parent: UUID) -> None:
+        self.working: tuple[Shard, asyncio.AbstractEventLoop] | None = None
         self._order = order
         self._parent = parent
-        self._own, self._name = UUID(this_run.id), this_run.name
+        self._own, self._name = current_flow_run().id, current_flow_run().name
         self._client = get_client(sync_client=True)
-        self._tied: tuple[Scheduler, Callable[[], object]] | None = None
 
     @contextmanager
     def beating(self) -> Iterator[None]:
-        """Shows progress in the flow run's name, which is also its sign of life."""
         ended = threading.Event()
         threading.Thread(target=copy_context().run, args=(self._beat, ended), daemon=True).start()
         try:
@@ -63,18 +78,7 @@ class _Tether:
             with suppress(Exception):
                 self._show_progress()
 
-    def _beat(self, ended: threading.Event) -> None:
-        while not ended.wait(_BEAT):
-            with suppress(Exception):
-                self._show_progress()
-                if self._tied and not self._is_wanted():
-                    self._tied[1]()
-
-    def _show_progress(self) -> None:
-        done = self._tied[0].finished if self._tied else 0
-        self._client.set_flow_run_name(self._own, f"{self._name} ({done} done)")
-
-    def _is_wanted(self) -> bool:
+    def is_wanted(self) -> bool:
         """Prefect does not notice that a run in a terminal was killed, but the store does."""
         own, parent = (self._client.read_flow_run(id).state for id in (self._own, self._parent))
         if not (own and own.is_running()) or not parent or parent.is_final():
@@ -82,24 +86,14 @@ class _Tether:
         folder = layout.journal_folder(self._order.run_id, self._order.request.selector or "")
         return Store(self._order.store).place.is_live(folder)
 
-    @contextmanager
-    def tie(self, interrupts: Interrupts, pool: Scheduler) -> Iterator[None]:
-        store = pool.deliver
+    def _beat(self, ended: threading.Event) -> None:
+        while not ended.wait(_BEAT):
+            with suppress(Exception):
+                self._show_progress()
+                if self.working and not self.is_wanted():
+                    shard, loop = self.working
+                    loop.call_soon_threadsafe(shard.interrupts.interrupt)
 
-        async def deliver(result: AttemptResult) -> None:
-            # Unless the whole run stops, another shard makes the attempt, and its row must stand.
-            if result.stop_reason != "interrupted" or await self._run_was_interrupted():
-                await store(result)
-
-        pool.deliver = deliver
-        # It may have waited for a worker for longer than its run lasted.
-        if not self._is_wanted():
-            interrupts.interrupt()
-        loop = asyncio.get_running_loop()
-        self._tied = pool, partial(loop.call_soon_threadsafe, interrupts.interrupt)
-        with interrupts.handling():
-            yield
-
-    async def _run_was_interrupted(self) -> bool:
-        own = await best_effort(get_client().read_flow_run(self._own))
-        return bool(own and own.state and own.state.message == INTERRUPTED.message)
+    def _show_progress(self) -> None:
+        done = self.working[0].scheduler.finished if self.working else 0
+        self._client.set_flow_run_name(self._own, f"{self._name} ({done} done)")

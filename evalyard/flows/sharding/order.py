@@ -8,11 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from evalyard.flows.scheduler import Wanted
 from evalyard.model.base import InputModel
 from evalyard.model.errors import UsageError
 from evalyard.project.loading import load_project
-from evalyard.project.plan import ExperimentPlan, Plan, Request
+from evalyard.project.plan import ExperimentPlan, Plan, Request, Wanted
 from evalyard.project.planning import make_plan
 from evalyard.runtime.digest import digest
 

@@ -14,15 +14,16 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run as this_run
 from prefect.states import Cancelling, Crashed
 
-from evalyard.flows.answers import best_effort
+from evalyard.flows.calls import best_effort
+from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.orphans import SHARD_FLOW_NAME
-from evalyard.flows.run import RunContext
 from evalyard.flows.sharding.child import shard_flow
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import ShardDied
 from evalyard.flows.stops import INTERRUPTED, StopCause
 from evalyard.model.errors import UsageError
 from evalyard.project.plan import Project
+from evalyard.tasks.services import Services
 
 _POLL = 1.0
 _UNCLAIMED = 30.0
@@ -66,7 +67,7 @@ async def shard_deployment(project: Project, work_pool: str) -> ShardDeployment:
 
 
 async def launch(
-    deployment: ShardDeployment, session: RunContext, order: ShardOrder
+    deployment: ShardDeployment, order: ShardOrder, services: Services, interrupts: Interrupts
 ) -> StopCause | None:
     given = order.model_copy(update={"project": None}) if deployment.fetches_project else order
     try:
@@ -78,7 +79,7 @@ async def launch(
         )
     except (httpx.HTTPError, ObjectNotFound) as error:
         raise ShardDied(f"Prefect did not take it ({error!r})", began=False) from error
-    child, state = await _follow(session, child)
+    child, state = await _follow(child, services, interrupts)
     if not state.is_completed():
         cause = f"its flow run ended {state.name} ({(state.message or '').rstrip('.')})"
         raise ShardDied(cause, began=child.run_count > 0)
@@ -87,25 +88,27 @@ async def launch(
     return StopCause("budget" if state.name == "Budget" else "halted", state.message or "")
 
 
-async def _follow(session: RunContext, child: FlowRun) -> tuple[FlowRun, State[Any]]:
+async def _follow(
+    child: FlowRun, services: Services, interrupts: Interrupts
+) -> tuple[FlowRun, State[Any]]:
     """Waits for its end. Prefect would leave it Running for ever if its worker were killed."""
     client, heard, cancelled = get_client(), time.monotonic(), False
     while not (child.state and child.state.is_final()):
         await asyncio.sleep(_POLL)
-        stopping = session.interrupts.happened
+        stopping = interrupts.happened
         if stopping and not cancelled:
             cancelling: State[Any] = Cancelling(message=INTERRUPTED.message)
             cancelled = bool(await best_effort(client.set_flow_run_state(child.id, cancelling)))
         now = await best_effort(client.read_flow_run(child.id))
         if now is None and not stopping:
-            session.services.notice_once("Prefect does not answer. Waiting for it; shards go on.")
+            services.notice_once("Prefect does not answer. Waiting for it; shards go on.")
             heard = time.monotonic()
         elif now and now.updated != child.updated:
             child, heard = now, time.monotonic()
         silent = time.monotonic() - heard
         if child.state_type == "SCHEDULED" and not stopping:
             if silent > _UNCLAIMED:
-                session.services.notice_once(f"Waiting for a worker of {child.work_pool_name}.")
+                services.notice_once(f"Waiting for a worker of {child.work_pool_name}.")
             continue
         starting = child.state_type == "PENDING" and not stopping
         if silent > (_SILENT_WHILE_STARTING if starting else _SILENT_WHILE_RUNNING):

@@ -1,28 +1,23 @@
-"""A shard: the experiment's own loop over some of its evals, writing a journal of its own."""
+"""A shard: the experiment's own scheduler over some of its evals, with a journal of its own."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
 from functools import partial
-
-from prefect.context import AsyncClientContext
 
 from evalyard.flows.connection import EventSink, connect
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.limits import declare_limits
-from evalyard.flows.recorder import write
-from evalyard.flows.scheduler import Scheduler, Wanted
+from evalyard.flows.recorder import append
+from evalyard.flows.scheduler import Scheduler
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.stops import INTERRUPTED, Budget, StopCause
-from evalyard.model.errors import StoreError, UsageError
-from evalyard.project.plan import Plan
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.errors import UsageError
+from evalyard.project.plan import Wanted
+from evalyard.results.store.journal import Journal
 from evalyard.results.store.writer import Store
-from evalyard.runtime.collector import paused_collector
-from evalyard.runtime.loop import run_loop
+from evalyard.runtime.process import own_process, paused_collector
 from evalyard.tasks.services import Services
-
-CANNOT_LOAD = "A shard cannot load the project: "
-Tether = Callable[[Interrupts, Scheduler], AbstractContextManager[object]]
-"""Ties a shard to whatever may interrupt it."""
 
 
 class ShardDied(Exception):
@@ -34,48 +29,71 @@ class ShardDied(Exception):
         """If it never began, no attempt is to blame."""
 
 
-def work(
-    order: ShardOrder,
-    tether: Tether,
-    notice: Callable[[str], None],
-    log: Callable[[str, int, str], None],
-) -> StopCause | None:
+class Shard:
+    """A share of an experiment's attempts, ready to be made in this process."""
+
+    def __init__(
+        self,
+        order: ShardOrder,
+        wanted: list[Wanted],
+        services: Services,
+        events: EventSink,
+        journal: Journal,
+    ) -> None:
+        self.services = services
+        self.interrupts = Interrupts(services)
+        self.scheduler = Scheduler(
+            services.plan.experiments[0],
+            services,
+            events,
+            self,
+            concurrency=order.concurrency,
+            budget=Budget(order.budget),
+        )
+        self._wanted = wanted
+        self._events = events
+        self._store = Store(order.store)
+        self._journal = journal
+        self._interrupted: list[AttemptResult] = []
+
+    async def run(self) -> StopCause | None:
+        with self.interrupts.calling(partial(self.scheduler.halt, INTERRUPTED)):
+            await self.scheduler.run(self._wanted)
+        if not self.interrupts.happened:
+            await self._events.catch_up()
+        for key, spans in (await self.services.traces.drain()).items():
+            self._journal.append_spans(key, spans)
+        return self.scheduler.stop
+
+    async def store(self, result: AttemptResult) -> None:
+        if result.stop_reason == "interrupted":
+            self._interrupted.append(result)
+        else:
+            await append(self._store, self._journal, result)
+
+    async def store_interrupted(self) -> None:
+        """Only for a whole run that stops. Otherwise another shard makes these attempts."""
+        for result in self._interrupted:
+            await append(self._store, self._journal, result)
+
+
+@asynccontextmanager
+async def open_shard(
+    order: ShardOrder, notice: Callable[[str], None], log: Callable[[str, int, str], None]
+) -> AsyncIterator[Shard]:
+    """Loads the project into this process, and connects to Prefect and the store."""
+    own_process()
     try:
         with paused_collector():
             plan, wanted = order.unpack()
     except UsageError as error:
-        return StopCause("halted", f"{CANNOT_LOAD}{error}")
-    try:
-        with connect(sharers=order.sharers) as feed:
-            return run_loop(_work(order, plan, wanted, Services(plan, notice, log), feed, tether))
-    except (UsageError, StoreError) as error:
-        return StopCause("halted", str(error))
-
-
-async def _work(
-    order: ShardOrder,
-    plan: Plan,
-    wanted: list[Wanted],
-    services: Services,
-    feed: EventSink,
-    tether: Tether,
-) -> StopCause | None:
+        raise UsageError(f"A shard cannot load the project: {error}") from error
     (experiment,) = plan.experiments
-    store = Store(plan.project.store)
-    with closing(store.journal(plan.run_id, experiment.id, order.name)) as journal:
-        async with AsyncClientContext.get_or_create(), services:
+    with closing(Store(order.store).journal(plan.run_id, experiment.id, order.name)) as journal:
+        async with (
+            connect(sharers=order.sharers) as events,
+            Services(plan, notice, log) as services,
+        ):
             if plan.request.work_pool:  # A sandbox's default limit is named after its host.
                 await declare_limits(experiment, services.notice_once)
-            deliver = partial(write, store, journal)
-            pool = Scheduler(
-                experiment, services, feed, deliver, order.concurrency, Budget(order.budget)
-            )
-            interrupts = Interrupts(services)
-            with tether(interrupts, pool), interrupts.calling(partial(pool.cancel, INTERRUPTED)):
-                stop = await pool.run(wanted)
-                if not interrupts.happened:
-                    await feed.catch_up()
-            for key, spans in (await services.traces.drain(experiment.id)).items():
-                journal.append_spans(key, spans)
-            await feed.flush()
-    return stop
+            yield Shard(order, wanted, services, events, journal)

@@ -30,9 +30,10 @@ _ORDER = {"attempts": "attempt", "turns": "turn", "spans": "position, start_epoc
 
 def open_results(project: str | Path | None = None) -> "Results":
     """The results of the project in this folder, or of the nearest one upward."""
-    from evalyard.project.loading import load_project
+    from evalyard.project.loading import borrow_project
 
-    return Results(load_project(None if project is None else Path(project)).store, private=True)
+    with borrow_project(project) as loaded:
+        return Results(loaded.store, private=True)
 
 
 class Results:

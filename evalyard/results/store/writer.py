@@ -111,6 +111,10 @@ class RunWriter(Journal):
                     results += results_in(lines, self._run.run_id, self._run.experiment)
         return results
 
+    def release(self) -> None:
+        """Stops being live. Unless it has finished, it counts as killed, and can be resumed."""
+        self._held.close()
+
     def finish(self, run: RunRecord) -> None:
         """Writes the Parquet files. If that fails, the journal stays readable and recoverable."""
         with reporting(self._place, "written"), self._held:

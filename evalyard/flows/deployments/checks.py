@@ -1,4 +1,4 @@
-"""A run on a work pool refuses a store that would vanish when the run ends."""
+"""What the run of a deployment refuses before it pays for anything."""
 
 import os
 from pathlib import Path
@@ -6,16 +6,33 @@ from pathlib import Path
 from prefect import get_client
 from prefect.context import FlowRunContext
 
+from evalyard.flows.calls import current_flow_run
+from evalyard.flows.orphans import FLOW_NAME
 from evalyard.model.errors import UsageError
+from evalyard.project.plan import Plan
 
 _STEPS_THAT_COPY = ("git_clone", "pull_from", "pull_with_block")
 
 
-def refuse_vanishing_store(store: str) -> None:
+def in_deployment() -> bool:
+    """Whether this run was started by `evalyard.flows.deployed.experiment_flow`."""
     context = FlowRunContext.get()
-    run = context.flow_run if context else None
+    return context is not None and context.flow is not None and context.flow.name == FLOW_NAME
+
+
+def check_deployment(plan: Plan) -> None:
+    if not in_deployment():
+        return
+    if len(plan.experiments) > 1:
+        names = ", ".join(experiment.id for experiment in plan.experiments)
+        raise UsageError(f"A deployment runs one experiment, but this is a group: {names}.")
+    _refuse_vanishing_store(plan.project.store)
+
+
+def _refuse_vanishing_store(store: str) -> None:
+    run = current_flow_run()
     store = store.removeprefix("file://")
-    if "://" in store or run is None or not run.deployment_id or not run.work_pool_name:
+    if "://" in store or not run.deployment_id or not run.work_pool_name:
         return
     with get_client(sync_client=True) as client:
         pool = client.read_work_pool(run.work_pool_name)

@@ -3,9 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from evalyard.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from prefect.client.schemas.objects import FlowRun
 
 T = TypeVar("T")
 _LOOK_AFTER = 1.0
@@ -13,7 +16,7 @@ _LONGEST = 30.0
 
 
 @asynccontextmanager
-async def reached() -> AsyncIterator[None]:
+async def open_client() -> AsyncIterator[None]:
     """Opens the client that this process's flows and tasks share, once the server has answered."""
     import httpx
     from prefect.context import AsyncClientContext
@@ -30,6 +33,14 @@ async def reached() -> AsyncIterator[None]:
                 "Start it, or unset PREFECT_API_URL to use Evalyard's own server."
             ) from error
         yield
+
+
+def current_flow_run() -> "FlowRun":
+    from prefect.context import FlowRunContext
+
+    context = FlowRunContext.get()
+    assert context is not None and context.flow_run is not None
+    return context.flow_run
 
 
 async def best_effort(call: Awaitable[T]) -> T | None:
@@ -52,12 +63,12 @@ async def best_effort(call: Awaitable[T]) -> T | None:
 
 async def _refuses_connections() -> bool:
     import httpx
-    from prefect.settings import get_current_settings
+    from prefect import get_client
 
     # Nothing but the connection matters, so no credential is sent and no certificate needed.
     async with httpx.AsyncClient(verify=False, timeout=httpx.Timeout(0.1, connect=4)) as client:
         try:
-            await client.get(f"{get_current_settings().api.url}/health")
+            await client.get(get_client().api_url.join("health"))
         except httpx.HTTPError as error:
             return isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
     return False

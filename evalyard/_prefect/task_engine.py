@@ -9,12 +9,15 @@ from typing import Any
 from uuid import UUID
 
 from prefect import State, Task
+from prefect._internal.result_records import ResultRecord, ResultRecordMetadata
 from prefect._internal.uuid7 import uuid7
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.objects import TaskRun
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.task_engine import AsyncTaskRunEngine
 
+NO_RESULT = ResultRecord(metadata=ResultRecordMetadata(), result=None)
+"""The data of a final state. With no record, Prefect would work out a file name for each."""
 _patterns: dict[tuple[UUID, str], TaskRun] = {}
 
 

@@ -5,10 +5,12 @@ Prefect's server records a task run more slowly than Evalyard makes one, and dro
 is lost even if the server is killed.
 """
 
+import asyncio
 import fcntl
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 from uuid import UUID
 
@@ -18,16 +20,20 @@ from prefect.events import Event, RelatedResource
 from prefect.events.related import related_resources_from_run_context
 from prefect.events.worker import EventsWorker, ProcessPoolForwardingEventsClient
 
-from evalyard.flows.answers import best_effort
-from evalyard.flows.server.control import spool_folder
+from evalyard._prefect.events import drain_events
 from evalyard.runtime.threads import in_thread
+
+_PATIENCE = 10
 
 
 class Spool:
     """The writing end. Its lock tells the server that more may come."""
 
-    def __enter__(self) -> Self:
-        path = spool_folder() / f"{time.time_ns()}-{os.getpid()}.jsonl"
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def __aenter__(self) -> Self:
+        path = self._folder / f"{time.time_ns()}-{os.getpid()}.jsonl"
         self._file = path.with_suffix(".new").open("ab", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         path.with_suffix(".new").rename(path)
@@ -37,9 +43,9 @@ class Spool:
         self._worker.send = self._send  # type: ignore[method-assign, assignment]
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    async def __aexit__(self, *exception: object) -> None:
         EventsWorker.set_client_override(None)
-        EventsWorker.drain_all(timeout=1)
+        await drain_events(1)
         self._file.close()
 
     def _send(self, event: Event) -> None:
@@ -61,8 +67,10 @@ class Spool:
 
     async def get_ready(self) -> None:
         if (id := _flow_run_id()) not in self._related:
-            finding = related_resources_from_run_context(get_client())
-            self._related[id] = await best_effort(finding) or []
+            self._related[id] = []
+            with suppress(Exception):  # They only help the UI to find the events.
+                finding = related_resources_from_run_context(get_client())
+                self._related[id] = await asyncio.wait_for(finding, _PATIENCE)
 
     def sent(self, task_run_id: str) -> None:
         """The server keeps its own place in the file."""

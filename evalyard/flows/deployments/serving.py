@@ -4,18 +4,16 @@ import asyncio
 import os
 import re
 import signal
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 from prefect import get_client
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
-from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 
+from evalyard._prefect.runner import new_runner
 from evalyard.authoring.definitions import Experiment
-from evalyard.flows.answers import reached
+from evalyard.flows.calls import open_client
 from evalyard.flows.deployed import experiment_flow
 from evalyard.flows.orphans import FLOW_NAME
 from evalyard.model.errors import UsageError
@@ -62,12 +60,10 @@ def _deployment(project: Project, name: str, id: str, experiment: Experiment) ->
 async def _serve(
     project: Project, deployments: list[RunnerDeployment], say: Callable[[str], None]
 ) -> None:
-    async with reached():
+    async with open_client():
         for deployment in deployments:
             await _refuse_if_taken(deployment)
-    runner = Runner(name="evalyard", query_seconds=_POLL_SECONDS, pause_on_shutdown=True)
-    # Prefect's is in one folder for all users, which only the first of them can write to.
-    runner._tmp_dir = Path(tempfile.mkdtemp(prefix="evalyard-serve-"))
+    runner = new_runner(_POLL_SECONDS)
     for deployment in deployments:
         await runner.aadd_deployment(deployment)
         when = "on its schedule" if deployment.schedules else "with no schedule"

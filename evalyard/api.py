@@ -1,0 +1,183 @@
+"""`run` and `arun`: the one way to start a run, for Python, the command and deployments alike."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, redirect_stdout
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Literal, TextIO, overload
+
+from evalyard.authoring.definitions import Eval, Experiment
+from evalyard.flows.options import RunOptions
+from evalyard.flows.pending import PendingAttempts, only_failed, pending_attempts
+from evalyard.flows.run import run_plan
+from evalyard.model.errors import UsageError
+from evalyard.project.loading import open_project
+from evalyard.project.objects import Selection
+from evalyard.project.plan import Plan, Project
+from evalyard.project.planning import make_plan
+from evalyard.reporters.console import Console
+from evalyard.reporters.returned import DryRun, RunResult
+from evalyard.runtime.loop import run_loop
+
+Experiments = str | Experiment | Sequence[str | Experiment] | Mapping[str, Experiment] | None
+Evals = str | Eval | Sequence[str | Eval] | Mapping[str, Eval] | None
+Folder = str | Path | None
+
+_turn = threading.Lock()
+_inside_a_run = ContextVar("inside_a_run", default=False)
+
+
+@overload
+def run(
+    experiments: Experiments = None,
+    evals: Evals = None,
+    *,
+    project: Folder = None,
+    dry: Literal[True],
+    **options: Any,
+) -> DryRun: ...
+@overload
+def run(
+    experiments: Experiments = None, evals: Evals = None, *, project: Folder = None, **options: Any
+) -> RunResult: ...
+def run(
+    experiments: Experiments = None, evals: Evals = None, *, project: Folder = None, **options: Any
+) -> RunResult | DryRun:
+    """Runs experiments as `evalyard run` does, and returns the summary.
+
+    Args:
+        experiments: An experiment's id, a group, or what `define_experiment` returns. Give a list
+            for several, or a dict to choose the ids of objects. Default: all of the project's.
+        evals: An eval's id or its beginning, or what `define_eval` returns, also in a list or a
+            dict. Default: all of each experiment's.
+        project: The project's root. Default: the nearest one upward or, for objects that have
+            none, the working folder.
+        **options: The command's flags with underscores, such as `runs=3`, `tag="smoke"`,
+            `max_concurrency=4` or `dry=True`.
+
+    Returns:
+        The summary, with `exit_code` and `table()`. With `dry=True`, what would run and why.
+
+    Raises:
+        UsageError: For a bad argument or project, where the command exits with 2.
+        StoreError: When results cannot be read or written.
+
+    Example:
+        summary = evalyard.run("baseline", "orders", runs=3)
+        assert summary.exit_code == 0
+    """
+    result: RunResult | DryRun = run_loop(arun(experiments, evals, project=project, **options))
+    return result
+
+
+@overload
+async def arun(
+    experiments: Experiments = None,
+    evals: Evals = None,
+    *,
+    project: Folder = None,
+    dry: Literal[True],
+    **options: Any,
+) -> DryRun: ...
+@overload
+async def arun(
+    experiments: Experiments = None, evals: Evals = None, *, project: Folder = None, **options: Any
+) -> RunResult: ...
+async def arun(
+    experiments: Experiments = None, evals: Evals = None, *, project: Folder = None, **options: Any
+) -> RunResult | DryRun:
+    """Like `run`, on the caller's event loop. Cancelling it interrupts the run and saves it.
+
+    Args:
+        experiments: Ids, groups or objects, as for `run`.
+        evals: Ids, their beginnings or objects, as for `run`.
+        project: The project's root.
+        **options: The command's flags with underscores.
+    """
+    selection = Selection.of(experiments, evals)
+    asked = RunOptions.checked(selection, options)
+    out = sys.stdout
+    async with _one_run_at_a_time():
+        with (
+            redirect_stdout(sys.stderr if asked.as_json else out),
+            open_project(project, or_here=selection.has_objects) as loaded,
+        ):
+            if asked.watch and not asked.dry:
+                return await _watch(loaded, selection, asked, out)
+            plan, pending = _plan(loaded, selection, asked)
+            if not asked.dry:
+                return await _run(plan, pending, asked, out)
+            dry = DryRun(experiments=tuple(each.describe() for each in pending))
+            print(dry.model_dump_json() if asked.as_json else dry, file=out, flush=True)
+            return dry
+
+
+def _plan(
+    project: Project, selection: Selection, asked: RunOptions
+) -> tuple[Plan, list[PendingAttempts]]:
+    if asked.resume:
+        from evalyard.flows.resume import resume
+
+        return resume(project, asked.request, "latest" if asked.resume is True else asked.resume)
+    plan = make_plan(project, asked.request, selection)
+    if asked.failed:
+        plan = only_failed(plan)
+    return plan, pending_attempts(plan, force=asked.force)
+
+
+async def _run(
+    plan: Plan, pending: Sequence[PendingAttempts], asked: RunOptions, out: TextIO
+) -> RunResult:
+    if asked.junit:
+        from evalyard.reporters import JUnit
+
+        plan = plan.with_reporter(JUnit(asked.junit))
+    if pending:
+        summary = await run_plan(plan, pending, Console(asked.quiet, sys.stdout))
+        result = RunResult.of(summary, plan.project.store)
+    else:
+        print("No eval's newest verdict is a failure: nothing to run.")
+        result = RunResult(run_id=plan.run_id, exit_code=0, experiments=())
+    if asked.as_json:
+        print(result.model_dump_json(), file=out, flush=True)
+    return result
+
+
+async def _watch(
+    project: Project, selection: Selection, asked: RunOptions, out: TextIO
+) -> RunResult:
+    """Runs what each save affects. It ends only at an interrupt."""
+    from evalyard.flows.watch import Watcher
+
+    async with Watcher(project, asked.request, selection) as watcher:
+        while True:
+            plan = await watcher.next_plan()
+            try:
+                result = await _run(plan, pending_attempts(plan, force=asked.force), asked, out)
+            except UsageError as error:
+                watcher.complain(error)
+                continue
+            if result.exit_code == 130:
+                return result
+            watcher.settle(plan)
+
+
+@asynccontextmanager
+async def _one_run_at_a_time() -> AsyncIterator[None]:
+    """A project's modules and variables belong to the whole process, so runs take turns."""
+    if _inside_a_run.get():
+        raise UsageError(
+            "evalyard.run() was called from inside a run. If a file of the project calls it, "
+            'put the call under `if __name__ == "__main__":`.'
+        )
+    while not _turn.acquire(blocking=False):
+        await asyncio.sleep(0.05)
+    token = _inside_a_run.set(True)
+    try:
+        yield
+    finally:
+        _inside_a_run.reset(token)
+        _turn.release()
