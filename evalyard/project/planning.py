@@ -57,9 +57,8 @@ def make_plan(project: Project, request: Request, selection: Selection | None = 
     planned += [planner.plan(id, _NO_FILE, it, wanted) for id, it in selection.experiments.items()]
     experiments = tuple(experiment for experiment in planned if experiment.evals)
     if not experiments:
-        raise UsageError(
-            f"None of the selected evals is in the `evals=` of {', '.join(each.id for each in planned)}."
-        )
+        names = ", ".join(each.id for each in planned)
+        raise UsageError(f"None of the selected evals is in the `evals=` of {names}.")
     remember_environment()  # Again, since the project's modules may have set variables.
     used = {each.case.file for experiment in experiments for each in experiment.evals}
     paths = {file: project.root / file for file in sorted(used)}

@@ -211,8 +211,7 @@ class AttemptTry:
         elif attempt.stop_reason and (work.cut_short or error):
             self._stopped = True
         elif error is not None:
-            elapsed = time.monotonic() - self._started
-            self.failure = diagnose(error, self._phase, in_adapter=self.in_adapter, elapsed=elapsed)
+            self.failure = diagnose(error, self._phase, in_adapter=self.in_adapter)
 
     def _timeout_message(self, work: TimeLimited) -> str:
         planned = self.attempt.eval

@@ -6,9 +6,12 @@ import socket
 import threading
 import zlib
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
-import h11
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
 
 from evalyard.adapters.tracing.otlp import parse_export
 from evalyard.model.evidence import Span
@@ -57,75 +60,46 @@ class Receiver:
         self.port: int = listener.getsockname()[1]
         self._on_spans = on_spans
         self._on_refused = on_refused
-        self._stop = asyncio.Event()
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._run, args=(listener,), daemon=True)
+        app = Starlette(routes=[Route("/{path:path}", self._export, methods=["GET", "POST"])])
+        config = uvicorn.Config(
+            app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=1
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._serve, args=(listener,), daemon=True)
         self._thread.start()
 
     async def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._stop.set)
+        self._server.should_exit = True
         await asyncio.to_thread(self._thread.join)
 
-    def _run(self, listener: socket.socket) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._serve(listener))
+    def _serve(self, listener: socket.socket) -> None:
+        with listener:
+            asyncio.run(self._server.serve([listener]))
 
-    async def _serve(self, listener: socket.socket) -> None:
-        server = await asyncio.start_server(self._converse, sock=listener, backlog=1024)
-        await self._stop.wait()
-        server.close()
-
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = h11.Connection(h11.SERVER)
-        with suppress(h11.ProtocolError, OSError, asyncio.CancelledError):
-            while isinstance(request := await _next(connection, reader), h11.Request):
-                if connection.they_are_waiting_for_100_continue:
-                    writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                for event in self._answer(request, await _body(connection, reader)):
-                    writer.write(connection.send(event) or b"")
-                await writer.drain()
-                connection.start_next_cycle()
-        writer.close()
-
-    def _answer(self, request: h11.Request, body: bytes) -> list[h11.Event]:
-        path = request.target.decode()
-        headers = dict(request.headers)
-        as_json = b"json" in headers.get(b"content-type", b"").lower()
-        status, reply = 200, b"{}" if as_json else b""
-        kind = "application/json" if as_json else "application/x-protobuf"
+    async def _export(self, request: Request) -> Response:
+        path = request.scope["path"]
+        if request.method != "POST" or not path.endswith(PATH):
+            return PlainTextResponse(f"only POST {PATH} is served", 404)
+        as_json = "json" in request.headers.get("content-type", "").lower()
+        gzipped = request.headers.get("content-encoding", "").lower() == "gzip"
         try:
-            if request.method != b"POST" or not path.endswith(PATH):
-                raise _Refused(404, f"only POST {PATH} is served")
-            gzipped = headers.get(b"content-encoding", b"").lower() == b"gzip"
-            self._on_spans(path, _spans(body, as_json, gzipped))
+            self._on_spans(path, _spans(await _body(request), as_json, gzipped))
+        except ClientDisconnect:
+            return Response(status_code=400)
         except _Refused as refusal:
-            status, reply, kind = (
-                refusal.status,
-                str(refusal).encode(errors="replace"),
-                "text/plain",
-            )
-            if status != 404:
-                self._on_refused(path, f"A trace export was refused: {refusal}.")
-        fields = [("content-type", kind), ("content-length", str(len(reply)))]
-        return [
-            h11.Response(status_code=status, headers=fields),
-            h11.Data(reply),
-            h11.EndOfMessage(),
-        ]
+            self._on_refused(path, f"A trace export was refused: {refusal}.")
+            return PlainTextResponse(str(refusal).encode(errors="replace"), refusal.status)
+        if as_json:
+            return Response(b"{}", media_type="application/json")
+        return Response(media_type="application/x-protobuf")
 
 
-async def _next(connection: h11.Connection, reader: asyncio.StreamReader) -> object:
-    while (event := connection.next_event()) is h11.NEED_DATA:
-        connection.receive_data(await reader.read(2**16))
-    return event
-
-
-async def _body(connection: h11.Connection, reader: asyncio.StreamReader) -> bytes:
+async def _body(request: Request) -> bytes:
     """Reads to the end, so that the sender sees the answer, but keeps little past the cap."""
     body = bytearray()
-    while isinstance(event := await _next(connection, reader), h11.Data):
+    async for chunk in request.stream():
         if len(body) <= MAX_BODY:
-            body += event.data
+            body += chunk
     return bytes(body)
 
 
