@@ -8,7 +8,7 @@ import random
 from statistics import fmean
 
 from benchmarks.simulation import play
-from evalyard.flows.strategies.bisect import CONFIDENCE, Bisection
+from evalyard.flows.strategies.bisect import CONFIDENCE, CommitSearch
 
 COMMITS = 64
 RATES = [(0.9, 0.3), (0.9, 0.0), (1.0, 0.0), (0.8, 0.02), (0.6, 0.1), (0.9, 0.9), (0.5, 0.5)]
@@ -22,7 +22,7 @@ def measure(good: float, bad: float, trials: int, seed: int = 0) -> dict[str, fl
     for _ in range(trials):
         culprit = chance.randint(1, COMMITS)
         rates = {commit: good if int(commit) < culprit else bad for commit in commits}
-        search = Bisection("eval", commits)
+        search = CommitSearch("eval", commits)
         attempts.append(play(search, lambda commit, _: rates[commit], chance))  # noqa: B023
         found = search.conclusion()
         if found.probability >= CONFIDENCE:

@@ -97,7 +97,9 @@ def _attempts(
     results: Results, run_id: str, experiment: str | None, eval: str, number: int | None
 ) -> list[AttemptResult]:
     runs = runs_of(results, run_id, experiment)
-    ids = select(dict.fromkeys(eval_id for run in runs for eval_id in run.eval_ids), [eval])
+    known = [eval_id for run in runs for eval_id in run.eval_ids]
+    known += [run.bisection.eval_id for run in runs if run.bisection]
+    ids = select(dict.fromkeys(known), [eval])
     if len(ids) > MAX_EVALS:
         raise UsageError(f"{len(ids)} evals start with {eval!r}. Name one, such as {ids[0]}.")
     found = results.attempts(run_id, experiment, ids)

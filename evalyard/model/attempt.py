@@ -12,7 +12,7 @@ from evalyard.model.usage import Usage, sum_known
 Outcome = Literal["passed", "failed", "errored", "skipped"]
 StopReason = Literal["early_exit", "interrupted", "budget", "halted"]
 ErrorKind = Literal["infra", "timeout", "agent", "eval"]
-Purpose = Literal["planned", "confirm"]
+Purpose = Literal["planned", "confirm", "base", "probe"]
 Phase = Literal["sandbox", "setup", "test", "score", "cleanup"]
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from evalyard.model.against import BaseComparison, Bisection
 from evalyard.model.base import StoredModel
 from evalyard.model.scores import ScoreChange
 
@@ -30,12 +31,13 @@ class RunSettings(StoredModel):
     budget: float | None = None
     strict: bool = False
     confirm: bool = False
+    against: str | None = None
     at_least: dict[str, float] = Field(default_factory=dict)
     at_most: dict[str, float] = Field(default_factory=dict)
 
 
 class Findings(StoredModel):
-    """What `--confirm` established. The failures of `excused` evals do not fail the run."""
+    """What `--confirm` or `--against` established. `excused` failures do not fail the run."""
 
     regressed: tuple[str, ...] = ()
     excused: tuple[str, ...] = ()
@@ -82,11 +84,15 @@ class RunRecord(StoredModel):
     """The `--timeout` that it was given, which `--resume` keeps."""
     rescored_from: str | None = None
     findings: Findings | None = None
+    base: BaseComparison | None = None
+    """What `--against` found."""
+    bisection: Bisection | None = None
+    """What `bisect` found. Such a run has only probes, and no `eval_ids`."""
 
     @property
     def is_history(self) -> bool:
         """Whether it shows how the agent behaved at the time, so that later runs can rest on it."""
-        return self.rescored_from is None
+        return self.rescored_from is None and self.bisection is None
 
     @property
     def is_whole(self) -> bool:

@@ -20,6 +20,12 @@ _STOPPED = {
     "budget": "the budget was spent",
     "halted": "the experiment was halted",
 }
+_PURPOSES = {
+    "planned": "",
+    "confirm": ", to confirm",
+    "base": ", of the base",
+    "probe": ", a probe",
+}
 
 
 def describe(result: AttemptResult) -> str:
@@ -30,8 +36,8 @@ def describe(result: AttemptResult) -> str:
 
 def heading(result: AttemptResult) -> str:
     state = (result.outcome or "stopped").upper()
-    confirming = ", to confirm" if result.purpose == "confirm" else ""
-    return spelt_out(f"{state} {result.eval_id} (attempt {result.attempt}{confirming})")
+    purpose = _PURPOSES[result.purpose]
+    return spelt_out(f"{state} {result.eval_id} (attempt {result.attempt}{purpose})")
 
 
 def reason(result: AttemptResult) -> str:

@@ -1,18 +1,20 @@
 """A run's summary for a pull request, a CI summary or a Prefect artifact."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import ExperimentSummary, RunSummary
 from evalyard.reporters import failure, overview, score_tables
 from evalyard.reporters.files import FileReporter
+from evalyard.results.analysis.wording import base_sentences, score_sentences
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import spelt_out
 
 _EVALS_LISTED = 30
 _FAILURES_DESCRIBED = 10
+_GRAVITY = ("worse", "inconclusive", "same code", "no regression")
 _HEADLINES = {0: "passed", 130: "interrupted"}
 # Markup, a `_` that is not inside a word, and what would make a bare address a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -22,10 +24,13 @@ class Markdown(FileReporter):
     """The summary, followed by one failure in full of each of the first evals that have any."""
 
     def render(self, summary: RunSummary) -> str:
-        failures = (result for one in summary.experiments for result in self._one_of_each(one))
+        failures = [result for one in summary.experiments for result in self._one_of_each(one)]
+        reasons = {(one.experiment, one.eval_id): failure.reason(one) for one in failures}
         described = map(failure.describe, islice(failures, _FAILURES_DESCRIBED))
         blocks = [_fenced(clip(text, 3000)) for text in described]
-        return "\n".join([render(summary), *(["### First failures\n"] if blocks else []), *blocks])
+        return "\n".join(
+            [render(summary, reasons), *(["### First failures\n"] if blocks else []), *blocks]
+        )
 
     def _one_of_each(self, experiment: ExperimentSummary) -> list[AttemptResult]:
         ids = [one.eval_id for one in overview.troubled(experiment)[:_FAILURES_DESCRIBED]]
@@ -34,12 +39,44 @@ class Markdown(FileReporter):
         return [first[eval_id] for eval_id in ids if eval_id in first]
 
 
-def render(summary: RunSummary) -> str:
+def render(summary: RunSummary, reasons: Mapping[tuple[str, str], str] | None = None) -> str:
+    """`reasons` says why evals failed, by experiment and eval id."""
     headline = _HEADLINES.get(summary.exit_code, "failed")
     blocks = [f"## Evalyard run {_text(summary.run_id)}: {headline}"]
+    if bases := [one.run.base for one in summary.experiments if one.run.base]:
+        gravest = min(bases, key=lambda base: _GRAVITY.index(base.verdict))
+        blocks = [f"## Evalyard {headline}: {_text(base_sentences(gravest)[0])}"]
+        for experiment in summary.experiments:
+            blocks += _regressions(experiment, reasons or {}, named=len(summary.experiments) > 1)
     for experiment in summary.experiments:
         blocks += _section(experiment)
     return "\n\n".join(blocks) + "\n"
+
+
+def _regressions(
+    experiment: ExperimentSummary, reasons: Mapping[tuple[str, str], str], *, named: bool
+) -> Iterator[str]:
+    """What got worse than on the base, and why."""
+    if (base := experiment.run.base) is None or base.verdict != "worse":
+        return
+    if named:
+        yield f"**{_text(experiment.experiment)}**"
+    rows = [
+        [
+            one.eval_id,
+            "{} of {}".format(*one.base),
+            "{} of {}".format(*one.head),
+            clip(reasons.get((experiment.experiment, one.eval_id), ""), 300),
+        ]
+        for one in base.evals
+        if one.kind == "regressed"
+    ]
+    if rows:
+        yield _table(
+            [["regressed", "passes on the base", "passes here", "why"], *rows[:_EVALS_LISTED]]
+        )
+    fallen = {name: one for name, one in base.scores.items() if one.verdict == "worse"}
+    yield from map(_text, score_sentences(fallen))
 
 
 def _section(experiment: ExperimentSummary) -> Iterator[str]:

@@ -63,8 +63,10 @@ def attempts_of(verdict: EvalSummary) -> str:
 
 
 def troubled(experiment: ExperimentSummary) -> list[EvalSummary]:
-    """The evals that neither passed nor were skipped, in discovery order."""
-    return [one for one in experiment.verdicts if one.verdict not in ("passed", "skipped")]
+    """The evals that neither passed nor were skipped, in discovery order, but regressions first."""
+    failing = [one for one in experiment.verdicts if one.verdict not in ("passed", "skipped")]
+    regressed = set(experiment.regressed)
+    return sorted(failing, key=lambda one: one.eval_id not in regressed)
 
 
 def render(experiment: ExperimentSummary, listed: Sequence[EvalSummary], limit: int) -> str:

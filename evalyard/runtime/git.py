@@ -20,6 +20,14 @@ _TARGET_VARIABLES = (
     *("GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME", "SYSTEM_PULLREQUEST_TARGETBRANCH"),
     *("CHANGE_TARGET", "BUILDKITE_PULL_REQUEST_BASE_BRANCH", "BITBUCKET_PR_DESTINATION_BRANCH"),
 )
+REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+)
+"""Git sets these for its hooks. They would turn a command in any folder on that repository."""
 _USUAL_BASES = ("main", "master", "trunk", "develop")
 
 
@@ -48,11 +56,12 @@ class _Ref(NamedTuple):
 
 def git(root: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
     """What `git *arguments` prints in `root`, with `env` added. Raises `GitError` if it fails."""
+    inherited = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(
             ["git", *arguments],
             cwd=root,
-            env={**os.environ, "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
+            env={**inherited, "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

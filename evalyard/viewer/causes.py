@@ -29,6 +29,7 @@ class Cause(NamedTuple):
 _QUERY = rf"""
     with unpassed as (
         from attempts where experiment = $experiment and outcome in ('failed', 'errored')
+            and purpose in ('planned', 'confirm')
     ), found as (
         select run_id, eval_id, attempt, false as is_error, name, detail,
             coalesce(nullif(trim(source), ''), name) as label, label as kind,

@@ -13,7 +13,7 @@ from evalyard.viewer.language import Language
 from evalyard.viewer.standings import MARKS, Standing
 from evalyard.viewer.tones import ATTEMPT_STATES, STATE_SQL
 
-_WORDS = (*ATTEMPT_STATES, *MARKS, "incomplete", "confirm")
+_WORDS = (*ATTEMPT_STATES, *MARKS, "incomplete", "confirm", "base", "probe")
 _LINKS_WITHOUT_SCRIPTS = 500
 _CELLS = f"""
     select run_id, eval_id, string_agg(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmarks import against, bisection
 from benchmarks.simulation import play, terminal_bench
 from evalyard.flows.strategies.against import BASE, Against
-from evalyard.flows.strategies.bisect import CONFIDENCE, Bisection
+from evalyard.flows.strategies.bisect import CONFIDENCE, CommitSearch
 from evalyard.flows.strategies.protocol import HEAD, Arm
 from evalyard.results.analysis.statistics import Score
 
@@ -101,7 +101,7 @@ def test_bisect_finds_the_commit_without_being_told_the_rates(bad, most):
 
 
 def searched(rates, skipped=()):
-    search = Bisection("a", [str(place) for place in range(len(rates))])
+    search = CommitSearch("a", [str(place) for place in range(len(rates))])
     for commit in skipped:
         search.skip(commit)
     play(search, lambda commit, _: rates[int(commit)], random.Random(0))

@@ -43,7 +43,7 @@ class _Story(NamedTuple):
     weights: list[float]
 
 
-class Bisection:
+class CommitSearch:
     """Searches `commits`, which run from the good one to the bad one. A side is a commit."""
 
     def __init__(self, eval_id: str, commits: Sequence[str]) -> None:

@@ -54,7 +54,7 @@ def summarise(
 
 
 def _summarise(results: Results, run: RunRecord, by: str | None) -> ExperimentSummary:
-    previous = None if run.reused else results.previous(run)
+    previous = None if run.reused or run.bisection else results.previous(run)
     counted = tally_runs(results, [previous, run] if previous else [run])
     tallies = counted[run.run_id]
     earlier, measured = measure_with_trends(results, run, previous)
@@ -120,13 +120,24 @@ def exit_code_of(parts: Sequence[ExperimentSummary]) -> int:
     return exit_code(
         (verdict for part in parts for verdict in _deciding(part)),
         interrupted=any(run.status == "interrupted" for run in runs),
-        suite_failed=bool(missed) or any(r.findings and r.findings.suite_dropped for r in runs),
+        suite_failed=bool(missed) or any(map(_found_wanting, runs)),
     )
+
+
+def _found_wanting(run: RunRecord) -> bool:
+    """Whether what followed the planned attempts fails the run, whatever their verdicts."""
+    if run.bisection:
+        return run.bisection.commit is None
+    if run.settings.against and not run.rescored_from:
+        return run.base is None or not run.base.ok
+    return bool(run.findings and run.findings.suite_dropped)
 
 
 def _deciding(part: ExperimentSummary) -> set[Verdict]:
     """The verdicts that decide the exit code. A bound on the pass rate answers for failures."""
     verdicts = {one.verdict for one in part.verdicts}
+    if part.run.bisection:
+        return {"passed"}
     if PASS_RATE in part.run.settings.at_least and not (part.regressed or part.attempts.unfinished):
         return {"passed"}
     return verdicts
@@ -139,7 +150,10 @@ def _verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
 
     def describe(eval_id: str, one: Tally) -> EvalSummary:
         verdict = fold(one, run.settings)
-        if verdict == "failed" and eval_id in excused:
+        if run.base and verdict in ("failed", "errored") and eval_id in excused:
+            # Unlike a history, a base can show that an error is nothing new.
+            verdict = "incomplete" if unfinished(one, run.settings) else "passed"
+        elif verdict == "failed" and eval_id in excused:
             verdict = excuse(one, run.settings)
         elif verdict == "passed" and eval_id in regressed:
             verdict = "failed"
@@ -161,7 +175,7 @@ def _spending(results: Results, run: RunRecord) -> dict[str, Any]:
     query = f"""
         select sum(spent_usd) as cost_usd, {tokens},
             count(spent_usd) > 0 and bool_or({COST_MISSING}) as cost_partial,
-            avg(duration_s) filter (outcome is not null) as mean_attempt_s,
+            avg(duration_s) filter (outcome is not null and purpose <> 'base') as mean_attempt_s,
             count(outcome) filter (purpose = 'confirm') as confirm_attempts
         from attempts where experiment = {literal(run.experiment)} and cached_from is null
     """

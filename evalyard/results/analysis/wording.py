@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
+from evalyard.model.against import BaseComparison, Bisection
 from evalyard.model.comparison import Comparison
 from evalyard.model.scores import COST, PASS_RATE, Bound, Interval, ScoreChange
 from evalyard.model.summary import ExperimentSummary
@@ -42,9 +43,8 @@ ENGLISH: Words = {
     "`evalyard accept --all` takes that as the new normal.",
     "excused": "Failures excused as flakiness: {ids}.",
     "accepted": "Failures excused because they were accepted: {ids}.",
-    "never_passed": "Not excused, because their history has no pass before this run: {ids}. "
-    "An edit to an eval's file starts its history again, and `evalyard run --runs 10` rebuilds "
-    "it. `evalyard accept` takes a failure as known.",
+    "never_passed": "Not excused, because their history and their reruns have no pass: {ids}. "
+    "`evalyard accept` takes a failure as known.",
     "undecided": "Failures that stand because their reruns gave too little evidence: {ids}.",
     "worse": "Worse, by more than chance explains: {figures}.",
     "better": "Better, by more than chance explains: {figures}.",
@@ -88,22 +88,61 @@ ENGLISH: Words = {
     "retried_sides": "Attempts that passed only after a retry: {a} in A, {b} in B.",
     "cost": "Cost per attempt: ${a:.4f} to ${b:.4f}.",
     "time": "Time per attempt: {a:.2f} s to {b:.2f} s.",
+    "base_worse": "Worse than {base}.",
+    "base_no regression": "Nothing got worse than on {base}.",
+    "base_same code": "Nothing was compared with {base}: both sides ran the same code.",
+    "base_inconclusive": "Inconclusive: it is not known whether anything got worse than on {base}.",
+    "base_counts": "{id} (the base passed {a} of {b}, and this {c} of {d})",
+    "base_regressed": "Regressed: {ids}.",
+    "base_suite_dropped": "The evals that failed here passed more often on the base than chance "
+    "explains.",
+    "base_undecided": "Failures that stand, because nothing shows that they are not new: {ids}.",
+    "base_failing_on_both": "Failing on the base too: {ids}.",
+    "base_flaky": "Flaky: {ids}.",
+    "base_unloadable": "The base cannot be run: {detail}",
+    "base_passes_nothing": "The base passed no attempt at all, so its failures excuse nothing. "
+    "`evalyard show EVAL` has its attempts.",
+    "base_leaked": "Both sides ran the same code in part: the base used today's {detail}. "
+    "Have the agent find its files from `__file__` or the working folder, and keep them out of "
+    "what the evals read.",
+    "base_same_service": "Both sides ran the same code: nothing that the agent loads differs, and "
+    "it calls {detail}, which a checkout does not change. Give --against an experiment that "
+    "points at the old service, or a stored run.",
+    "base_same_install": "Both sides ran the same code: nothing that the agent loads differs, and "
+    "a checkout installs nothing from {detail}. Give --against a stored run.",
+    "base_shared": "Both sides share these, so a change in them is not compared: {detail}.",
+    "base_stored_only": "The base could not be run again, so only its stored attempts count.",
+    "base_attempts": "Attempts of the base, which count in no rate: {count}.",
+    "bisect_found": "{commit} broke {id}, with probability {probability}: {subject}",
+    "bisect_rates": "It passed about {a:.0%} of the time before, and {b:.0%} from then on.",
+    "bisect_unchanged": "Cannot tell what broke {id}: it does no worse at {bad} than at {good}.",
+    "bisect_same_code": "Cannot tell what broke {id}: every commit ran the same code. The agent "
+    "is a service or an installed program, or the cause is not committed.",
+    "bisect_skipped": "Cannot tell which of these broke {id}, because some cannot be run: {ids}.",
+    "bisect_unsure": "Cannot tell what broke {id}: the search ended before it was sure.",
+    "bisect_likeliest": "The likeliest so far is {ids}, with probability {probability}.",
+    "bisect_attempts": "Attempts: {attempts}; commits tried: {commits}; passed over: {skipped}.",
     "more": "{ids} and {count} more",
 }
 
 
 def summary_sentences(summary: ExperimentSummary, words: Words = ENGLISH) -> list[str]:
+    if summary.run.bisection:
+        return bisection_sentences(summary.run.bisection, words)
+    base = summary.run.base
     counts = {
         "unfinished": 0 if summary.run.settings.early_exit else summary.attempts.unfinished,
         "scored_only": summary.attempts.scored_only,
         "retried": summary.attempts.passed_after_retry,
         "confirm_attempts": summary.confirm_attempts,
+        "base_attempts": base.base_attempts if base else 0,
     }
     return [
         _rate(summary, words),
         *(_bound(bound, summary, words) for bound in summary.bounds),
+        *(base_sentences(base, words) if base else ()),
         *_findings(summary, words),
-        *_change(summary, words),
+        *(() if base else _change(summary, words)),
         *(words[key].format(count=count) for key, count in counts.items() if count),
     ]
 
@@ -150,7 +189,7 @@ def _change(summary: ExperimentSummary, words: Words) -> Iterator[str]:
 def _findings(summary: ExperimentSummary, words: Words) -> Iterator[str]:
     if not (found := summary.run.findings):
         return
-    if found.suite_dropped:
+    if found.suite_dropped and not summary.run.base:
         yield words["suite_dropped"]
         yield from score_sentences(found.scores_dropped, words)
     for name, assertions in islice(found.new_failures.items(), NAMED):
@@ -163,7 +202,60 @@ def _findings(summary: ExperimentSummary, words: Words) -> Iterator[str]:
         "excused": [name for name in found.excused if name not in accepted],
         "accepted": found.accepted,
     }
+    if summary.run.base:  # Its own sentences have the rest.
+        lists = {"accepted": found.accepted}
     yield from (words[key].format(ids=name_some(ids, words)) for key, ids in lists.items() if ids)
+
+
+def base_sentences(base: BaseComparison, words: Words = ENGLISH) -> list[str]:
+    """What `--against` found. The first one gives the verdict."""
+    name = base.run_id or base.base
+    if base.kind == "commit" and base.commit and not base.commit.startswith(name):
+        name = f"{name} ({base.commit[:8]})"
+    lines = [words[f"base_{base.verdict}"].format(base=name)]
+    regressed = [
+        words["base_counts"].format(
+            id=one.eval_id, a=one.base[0], b=one.base[1], c=one.head[0], d=one.head[1]
+        )
+        for one in base.evals
+        if one.kind == "regressed"
+    ]
+    if regressed:
+        lines.append(words["base_regressed"].format(ids=name_some(regressed, words)))
+    if base.suite_dropped:
+        lines.append(words["base_suite_dropped"])
+    lines += score_sentences(base.scores, words)
+    if base.obstacle:
+        lines.append(words[f"base_{base.obstacle}"].format(detail=" ".join(base.detail.split())))
+    if base.stored_only:
+        lines.append(words["base_stored_only"])
+    for kind in ("undecided", "failing_on_both", "flaky"):
+        if ids := [one.eval_id for one in base.evals if one.kind == kind]:
+            lines.append(words[f"base_{kind}"].format(ids=name_some(ids, words)))
+    if base.shared:
+        lines.append(words["base_shared"].format(detail=name_some(base.shared, words)))
+    return lines
+
+
+def bisection_sentences(found: Bisection, words: Words = ENGLISH) -> list[str]:
+    """What `bisect` found. The first one names the commit, or says why it cannot."""
+    fields = {
+        "id": found.eval_id,
+        "good": found.good[:8],
+        "bad": found.bad[:8],
+        "commit": (found.commit or "")[:8],
+        "subject": found.subject,
+        "probability": percent(min(found.probability, 0.999)),
+        "ids": name_some([commit[:8] for commit in found.suspects], words),
+    }
+    lines = [words[f"bisect_{found.reason or 'found'}"].format(**fields)]
+    if found.reason == "unsure" and found.attempts and found.suspects:
+        lines.append(words["bisect_likeliest"].format(**fields))
+    elif found.rates and found.attempts:
+        lines.append(words["bisect_rates"].format(a=found.rates[0], b=found.rates[1]))
+    skipped = sum(probe.problem is not None for probe in found.probes)
+    tried = {"commits": len(found.probes) - skipped, "skipped": skipped}
+    return [*lines, words["bisect_attempts"].format(attempts=found.attempts, **tried)]
 
 
 def comparison_sentences(change: Comparison, words: Words = ENGLISH) -> list[str]:

@@ -73,7 +73,8 @@ def _most_telling(
         return fmean([one.outcome == "passed" for one in attempts if one.purpose == "planned"])
 
     def pick(attempts: list[AttemptResult], order: tuple[str, ...]) -> AttemptResult:
-        found = (one for outcome, one in product(order, attempts) if one.outcome == outcome)
+        own = [one for one in attempts if one.purpose != "base"]
+        found = (one for outcome, one in product(order, own) if one.outcome == outcome)
         return next(found, attempts[0])
 
     good, bad = ("passed", "failed", "errored"), ("failed", "errored", "passed")
