@@ -13,8 +13,11 @@ class Gaps:
         self.open: dict[Gap, str] = {}
         """What to say of each failed or empty turn that is not allowed, and each silent session."""
         self._allowed: set[int] = set()
+        self._empty_in_sandbox: list[TurnRecord] = []
 
-    def add_turn(self, record: TurnRecord) -> None:
+    def add_turn(self, record: TurnRecord, *, in_sandbox: bool) -> None:
+        if in_sandbox and is_empty(record.turn):
+            self._empty_in_sandbox.append(record)
         self.open.pop(("session", record.session), None)
         if record.turn.status == "failed":
             self.open["turn", record.index] = (
@@ -41,6 +44,10 @@ class Gaps:
         for record in records:
             self._allowed.add(record.index)
             self.open.pop(("turn", record.index), None)
+
+    def excuse_silent_work(self) -> None:
+        """An agent that changed files in its sandbox has acted, even if it reported nothing."""
+        self.expect(self._empty_in_sandbox)
 
     def first(self, among: Container[Gap] | None) -> str | None:
         return next((why for gap, why in self.open.items() if among is None or gap in among), None)

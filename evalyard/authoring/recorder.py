@@ -119,6 +119,8 @@ class Recorder:
 
         With no pass and no gate at all, the soft scores are voided: alone they would let it pass.
         """
+        if not every_pass:
+            self.gaps.excuse_silent_work()
         graded = self.graded if self.gaps.open else []
         passes = {
             handle

@@ -168,7 +168,7 @@ class Session(Scoped):
         # Composed under the lock, so that an answer is checked against what is pending by then.
         async with self._lock:
             scope = await self._driver.send(sender, compose(), timeout)
-        self._recorder.gaps.add_turn(scope.turns[0])
+        self._recorder.gaps.add_turn(scope.turns[0], in_sandbox=self._ctx.sandbox is not None)
         return TurnView(self._recorder, scope)
 
 

@@ -90,7 +90,8 @@ def _search(name: str, needle: Needle, strip_comments: bool, *, wanted: bool) ->
         if value is None:
             return "the value is None"
         text = without_comments(_text(value, name)) if strip_comments else _text(value, name)
-        if (found(needle, text) or (not strip_comments and found_within(needle, value))) == wanted:
+        has_parts = not strip_comments and type(value) is not str
+        if (found(needle, text) or (has_parts and found_within(needle, value))) == wanted:
             return None
         return f"{show(needle)} is {'not in' if wanted else 'in'} {show(text)}"
 

@@ -15,6 +15,7 @@ _SPELLINGS = (
     (re.compile(r"(?<=\d)(?:\{,\}|\\?[,!]\\!|\\,|[\u00a0\u2009\u202f_'’])(?=\d{3}(?!\d))"), ","),
     (re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}"), r" \1/\2"),
     (re.compile("(?<=[0-9])(?=[¼-¾⅐-⅞])"), " "),
+    (re.compile(r"\b(?:USD|EUR|GBP|JPY|CNY|INR|CHF|Rs)(?=-?\d)"), " "),
     (re.compile("⁻?[⁰¹²³⁴-⁹]+"), r"^\g<0>"),
 )
 # Digits and whatever joins them, so that the end of `3:45` or `1,5` is not taken for a number.
@@ -25,7 +26,7 @@ _TOKEN = re.compile(
     r"(?P<digits>(?:\d+ +(?=\d+/\d))?(?:(?<![\w.])\.)?\d+(?:(?:[.,:/]|\^\{?-?|[eE][-+]?)\d+)*)"
     rf"(?: (?P<scale>{'|'.join(_SCALES)})\b)?"
 )
-_DECIMAL = re.compile(r"(\d{1,3}(,\d{2,3})*,\d{3}|\d*)(\.\d+)?([eE][-+]?\d{1,3})?")
+_DECIMAL = re.compile(r"([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d+)?([eE][-+]?\d{1,3})?")
 _FRACTION = re.compile(r"(?:(\d+) +)?(\d+)/(0*[1-9]\d*)")
 _MAX_DIGITS = 1000
 

@@ -103,6 +103,9 @@ def called(scope: Scope, calls: Sequence[ToolCall], wanted: Wanted, count: int |
                 return unverifiable(f"turn {call.turn + 1} has {part}")
         return none_of(scope, matching, "a matching call was made")
     if matching and count in (None, len(matching)):
+        partial = [record for record in scope.turns if record.turn.events_complete is False]
+        if count and partial:
+            return unverifiable(f"turn {partial[0].index + 1} may have made calls that it omits")
         return PASSED
     named = [call for call in calls if _is_named(call, wanted.name)]
     if matching:

@@ -15,7 +15,7 @@ from evalyard.scoring.display import as_text, show
 
 Validator = Callable[[Any], str | None]
 _WANTED = "a Pydantic model, a type or a JSON Schema dict"
-_FENCE = re.compile(r"^ *```[\w ]*\r?\n(.*?)```[ \r]*$", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"^ *```\w*|```(?= *\r?$)", re.MULTILINE)
 
 
 def validator(schema: Any) -> Validator:
@@ -94,8 +94,9 @@ def _parsing_text(
 
 def _json_in(text: str) -> str | None:
     """The text if it is JSON, or else its only Markdown code block if that is."""
-    blocks = _FENCE.findall(text)
-    for source in (text, *blocks) if len(blocks) == 1 else (text,):
+    pieces = _FENCE.split(text, maxsplit=3)
+    blocks = [pieces[1]] if len(pieces) == 3 else []
+    for source in (text, *blocks):
         source = source.strip().removeprefix("\ufeff").lstrip()
         try:
             from_json(source.encode(), allow_inf_nan=False)

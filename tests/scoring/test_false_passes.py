@@ -96,6 +96,7 @@ async def test_a_schema_does_not_hold_for_what_it_does_not_describe(line):
     ("reply", "line", "status"),
     [
         (turn(result("lost")), "t.not_called_tool('refund')", "unavailable"),
+        (turn(tool("pay"), events_complete=False), "t.called_tool('pay', count=1)", "unavailable"),
         (turn(result("lost")), "t.not_called_tool('refund', status='failed')", "passed"),
         (turn(tool("shell")), "t.not_called_tool('shell', input=re.compile('rm'))", "unavailable"),
         (turn(tool("shell")), "t.not_called_tool('refund', input={'a': 1})", "passed"),
@@ -177,15 +178,16 @@ async def test_a_judge_cannot_clear_an_answer_that_broke_off(receiver, outcome, 
 
 
 @pytest.mark.parametrize(("work", "status"), [("true", "unavailable"), ("touch new", "passed")])
-async def test_a_sandbox_proves_nothing_of_an_agent_that_failed_before_acting(work, status):
+@pytest.mark.parametrize("reply", [CRASH, ""])
+async def test_a_sandbox_proves_nothing_of_an_agent_that_ended_before_acting(work, status, reply):
     @define_sandbox_agent
     async def agent(input, ctx):
         await ctx.sandbox.run_shell(work)
-        return CRASH
+        return reply
 
     async def test(t):
         t.sandbox.protect("kept")
-        await t.send("Tidy up.")
+        t.log((await t.send("Tidy up.")).message)
         t.sandbox.not_in_diff("secret")
         t.check(await t.sandbox.run_shell("test ! -e kept"), expect.command_succeeded())
 

@@ -93,6 +93,7 @@ def test_a_unicode_form_changes_no_score(word, text, of_needle, of_text):
     [
         *[(4.0, 4), (0.1 + 0.2, 0.3), (Decimal("1.10"), 1.1), (10**30 + 1, 10**30 + 1)],
         *[("2 + 2 = 4.", 4), ("42", 42), ("It is $1,200.00.", "1,200"), ("**−5**", -5)],
+        ("USD1200", 1200),
         *[("-$5", -5), ("pages 3-4", 4), ("- 4", 4), ("So...4", 4), ("only .5", 0.5)],
         *[("1.2e3", 1200), ("1.2 million", 1_200_000), ("50%", 50), ("答案是４。", 4)],
         *[("3/4", 0.75), ("1½", 1.5), (r"\boxed{\frac{1}{2}}", 0.5), ("1{,}200", 1200)],
@@ -105,7 +106,7 @@ def test_the_number_that_an_answer_gives(value, number):
 
 
 @pytest.mark.parametrize(
-    "value", [None, True, float("nan"), [1], "none", "0,1", "3:01", "1/0", "2^1", "1e99999", "-1"]
+    "value", [None, True, float("nan"), [1], "none", "0,001", "3:01", "1/0", "2^1", "1e99999", "-1"]
 )
 def test_what_is_not_the_number_one(value):
     assert not holds(equals_number(1), value)
