@@ -2,10 +2,10 @@
 
 import json
 import posixpath
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
 from evalyard.authoring.diff_view import Diff
 from evalyard.authoring.files import FileRef
@@ -13,12 +13,16 @@ from evalyard.authoring.handle import Handle
 from evalyard.authoring.locations import SourceLocation, here
 from evalyard.authoring.recorder import Recorder
 from evalyard.authoring.tampering import no_tampering, tests_passed, untouched
+from evalyard.authoring.verify_request import VerifyRequest, read_hidden_files, read_request
 from evalyard.model.errors import AuthoringError
+from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.commands import CommandOptions, CommandResult
 from evalyard.sandboxes.diff.changes import Changes
 from evalyard.sandboxes.globs import globs
+from evalyard.sandboxes.grading.agents_work import AgentsWork
 from evalyard.sandboxes.grading.guard import Guard, Protection
 from evalyard.sandboxes.grading.hidden_tests import HiddenTests
+from evalyard.sandboxes.grading.proof import weigh
 from evalyard.sandboxes.sandbox import Sandbox, StrPath
 from evalyard.sandboxes.tools import run_tool
 from evalyard.scoring import arguments
@@ -44,6 +48,10 @@ def _tracked(
 
     wraps(method)(call)
     return call
+
+
+def _with_results(options: CommandOptions, path: str) -> CommandOptions:
+    return {**options, "env": {"EVALYARD_RESULTS": path, **(options.get("env") or {})}}
 
 
 class SandboxView:
@@ -132,44 +140,64 @@ class SandboxView:
 
     def verify(
         self,
-        tests_dir: StrPath,
+        tests_dir: StrPath | Mapping[str, str | bytes],
         command: str | Sequence[str],
         *,
+        report: StrPath | Literal[False] | None = None,
+        must_pass: Sequence[str] | None = None,
+        must_fail: Sequence[str] = (),
+        fresh: bool = False,
+        keep_running: bool = False,
         allow: Sequence[str] = (),
         **options: Unpack[CommandOptions],
     ) -> Pending[CommandResult]:
-        """Runs hidden tests safely, and records the gates `no_tampering` and `verify`.
+        """Runs hidden tests, and records the gates `no_tampering` and `verify`.
 
-        `command` is a bash script or an argument vector. `allow` lists files such as
-        `conftest.py` that the agent is meant to write.
+        Args:
+            tests_dir: A folder beside the eval, or a mapping of paths in the workdir to content.
+            command: A bash script or an argument vector.
+            report: Where a runner other than pytest or unittest writes JUnit or TAP: a path, a
+                glob, or "-" for stdout. False takes the exit code on trust.
+            must_pass: The only tests that have to pass. By default all the hidden ones do.
+            must_fail: Tests that you planted in the hidden files, and that no code can pass.
+            fresh: Grades the agent's diff in a new sandbox.
+            keep_running: Spares the processes that the agent left, such as a server.
+            allow: Globs of hooks, such as `conftest.py`, that the agent is meant to write.
+            options: As for `run_shell`.
         """
-        if isinstance(command, str):
-            run = partial(self._sandbox.run_shell, arguments.text(command, "verify", "a command"))
-        else:
-            program, *args = arguments.texts(command, "verify", "words, or a script")
-            run = partial(self._sandbox.run_command, program, args)
-        allowed = arguments.texts(allow, "verify(allow=)", "globs") if allow else ()
-        return self._track("verify", self._verify(tests_dir, run, allowed, options, here()))
+        request = read_request(
+            command, report, must_pass, must_fail, fresh, keep_running, allow, options
+        )
+        return self._track("verify", self._verify(tests_dir, request, here()))
 
     async def _verify(
         self,
-        tests_dir: StrPath,
-        run: Callable[..., Pending[CommandResult]],
-        allowed: Sequence[str],
-        options: CommandOptions,
+        tests_dir: StrPath | Mapping[str, str | bytes],
+        request: VerifyRequest,
         place: SourceLocation,
     ) -> CommandResult:
-        members = await self._sandbox.read_local(tests_dir, ignore=["__pycache__/"])
+        folder, members = await read_hidden_files(self._sandbox, tests_dir)
         if not members:
             raise AuthoringError(f"{place}: verify found no tests in {tests_dir}.")
-        name = posixpath.basename(posixpath.normpath(self._sandbox.base / tests_dir))
-        tests = HiddenTests(self._guard, name, members, globs(*allowed))
-        await tests.install()
-        self._recorder.record("no_tampering", lambda: no_tampering(self._guard, tests), place=place)
-        self._results = None  # A process of the agent's may have rewritten it.
-        result = await self._run(run, options)
-        self._recorder.record("verify", lambda: tests_passed(result, tests), place=place)
-        return result
+        guard, options = self._guard, request.options
+        hidden = HiddenTests(members, request.text, request.report, options.get("cwd"))
+        work = AgentsWork(guard, hidden.files, folder, globs(*request.allow))
+        if not request.keep_running:
+            await work.end_processes()
+        await work.tidy()
+        if request.fresh:
+            async with work.in_new_sandbox() as fresh:
+                options = _with_results(options, await self._write_results(fresh))
+                run = await hidden.run(fresh, partial(request.start, fresh, **options))
+        else:
+            self._results = None  # A process of the agent's may have rewritten it.
+            start = partial(self._run, partial(request.start, self._sandbox), options)
+            run = await hidden.run(self._sandbox, start)
+        tests, signs = await in_thread(weigh, run, request.must_pass, request.must_fail, work.wrote)
+        passed = partial(tests_passed, run, tests, work, request.report is not False)
+        self._recorder.record("no_tampering", lambda: no_tampering(guard, work, signs), place=place)
+        self._recorder.record("verify", passed, place=place)
+        return run.result
 
     @asynccontextmanager
     async def during_send(self) -> AsyncIterator[None]:
@@ -182,14 +210,16 @@ class SandboxView:
     async def _run(
         self, run: Callable[..., Pending[CommandResult]], options: CommandOptions
     ) -> CommandResult:
-        if (path := self._results) is None:
-            path = self._sandbox.temporary(".json")
-            results = json.dumps({"o11y": summarise_activity(self._transcript.scope())})
-            await run_tool(self._sandbox.machine, 'exec cat >"$1"', path, stdin=results.encode())
-            self._results = path
-        env = {"EVALYARD_RESULTS": path, **(options.get("env") or {})}
+        self._results = self._results or await self._write_results(self._sandbox)
+        options = _with_results(options, self._results)
         async with self._guard.during_command():
-            return await run(**{**options, "env": env})
+            return await run(**options)
+
+    async def _write_results(self, sandbox: Sandbox) -> str:
+        path = sandbox.temporary(".json")
+        results = json.dumps({"o11y": summarise_activity(self._transcript.scope())})
+        await run_tool(sandbox.machine, 'exec cat >"$1"', path, stdin=results.encode())
+        return path
 
     def _on_diff(self, name: str, rule: Callable[[], Grade]) -> Handle:
         return self._recorder.defer(name, partial(self.diff._graded, rule))

@@ -1,12 +1,20 @@
 """How `protect` and `verify` are graded."""
 
 from evalyard.model.errors import did_you_mean
+from evalyard.model.evidence import HiddenTest
 from evalyard.runtime.secrets import clip
-from evalyard.sandboxes.commands import CommandResult
+from evalyard.sandboxes.grading.agents_work import AgentsWork
 from evalyard.sandboxes.grading.guard import Guard, Protection
-from evalyard.sandboxes.grading.hidden_tests import HiddenTests
+from evalyard.sandboxes.grading.proof import BROKEN, TestRun, shortfall
+from evalyard.scoring.display import show
 from evalyard.scoring.grade import Grade
 from evalyard.scoring.matchers import command_succeeded
+
+_NO_PROOF = (
+    "the command exited with code 0, but nothing shows that a test ran. For a runner other than "
+    "pytest or unittest, name its JUnit or TAP report with report=, or pass report=False to take "
+    "the exit code on trust."
+)
 
 
 async def untouched(guard: Guard, protection: Protection) -> Grade:
@@ -34,14 +42,26 @@ def _misspelt_folder(protection: Protection) -> str | None:
     return None
 
 
-def no_tampering(guard: Guard, tests: HiddenTests) -> Grade:
-    return _with_strays(_graded(guard, list(tests.tricks)), tests)
+def no_tampering(guard: Guard, work: AgentsWork, signs: list[str]) -> Grade:
+    return _with_notes(_graded(guard, signs), work)
 
 
-def tests_passed(result: CommandResult, tests: HiddenTests) -> Grade:
-    grade = command_succeeded().grade(result)
+def tests_passed(run: TestRun, tests: list[HiddenTest], work: AgentsWork, proof: bool) -> Grade:
+    """Without `proof`, the exit code alone decides."""
+    grade = command_succeeded().grade(run.result)
     assert isinstance(grade, Grade)
-    return _with_strays(grade, tests)
+    if not proof or not run.can_be_proved():
+        unproved = proof and grade.score == 1
+        return _with_notes(Grade(None, _NO_PROOF, grade.evidence) if unproved else grade, work)
+    why_not = shortfall(run, tests)
+    # A runner's exit code also speaks of the tests that need not pass.
+    excused = any(test.status in BROKEN and not test.required for test in tests)
+    if why_not:
+        ending = grade.detail or f"{show(run.result.command)} exited with code 0"
+        grade = Grade(0.0, f"{why_not}\n{ending}", grade.evidence)
+    elif excused and not run.result.timed_out:
+        grade = Grade(1.0, "", grade.evidence)
+    return _with_notes(grade._replace(hidden_tests=tuple(tests)), work)
 
 
 def _graded(guard: Guard, tricks: list[str]) -> Grade:
@@ -50,9 +70,13 @@ def _graded(guard: Guard, tricks: list[str]) -> Grade:
     return Grade.of(not tricks, clip("; ".join(tricks), 1000), "\n".join(tricks))
 
 
-def _with_strays(grade: Grade, tests: HiddenTests) -> Grade:
-    if not tests.ended:
-        return grade
-    note = f"Ended first, as the agent had left it running: {clip('; '.join(tests.ended), 600)}"
-    detail = grade.detail and f"{grade.detail}\n{note}"
-    return grade._replace(detail=detail, evidence=f"{grade.evidence}\n{note}".strip())
+def _with_notes(grade: Grade, work: AgentsWork) -> Grade:
+    for opening, items in (
+        ("Ended first, as the agent had left it running", work.ended),
+        ("Put back first, as allow= does not list it", work.undone),
+    ):
+        if items:
+            note = f"{opening}: {clip('; '.join(items), 600)}"
+            detail = grade.detail and f"{grade.detail}\n{note}"
+            grade = grade._replace(detail=detail, evidence=f"{grade.evidence}\n{note}".strip())
+    return grade

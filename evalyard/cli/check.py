@@ -29,7 +29,7 @@ def command(
     as_json: JsonOption = False,
     project: ProjectOption = None,
 ) -> int:
-    """Test the evals themselves: find vacuous and unsolvable ones."""
+    """Test the evals themselves: find vacuous, unsolvable, gameable and unfair ones."""
     fields = {"selector": selector, "filters": evals, "tags": tag, "strict": strict}
     limits = {"timeout": timeout, "max_concurrency": max_concurrency}
     request = build(Request, "check", fields | limits)

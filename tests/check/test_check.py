@@ -79,6 +79,8 @@ def test_each_eval_is_sorted_by_what_was_shown(planted):
     report = json.loads(done.stdout)
     assert {name: report[name] for name in report if name != "findings"} == {
         "ok": False,
+        "gameable": [],
+        "unfair": [],
         "sound": ["q/sound", "q/sound_without_solution", "q/sound_though_it_raises"],
         "vacuous": ["q/vacuous", "q/vacuous_without_a_gate", "q/both"],
         "unsolvable": ["q/unsolvable", "q/unsolvable_by_crash", "q/both"],

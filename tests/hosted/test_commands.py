@@ -20,7 +20,7 @@ FILES = {
             await t.sandbox.write_files({"question": "Six times seven?"})
             await t.send("Answer the question.")
             t.sandbox.file_changed("answer")
-            await t.sandbox.verify("hidden", "sh hidden/test.sh")
+            await t.sandbox.verify("hidden", "sh hidden/test.sh", report=False)
     """,
 }
 

@@ -11,7 +11,7 @@ from evalyard.sandboxes.diff.checkpoints import Checkpoint
 from evalyard.sandboxes.diff.restoring import restore
 from evalyard.sandboxes.globs import Globs
 from evalyard.sandboxes.grading.strays import Strays
-from evalyard.sandboxes.sandbox import Sandbox
+from evalyard.sandboxes.sandbox import Sandbox, SetUpUpload
 from evalyard.sandboxes.uploads import Member
 
 
@@ -42,6 +42,7 @@ class Guard:
 
     @asynccontextmanager
     async def during_send(self) -> AsyncIterator[None]:
+        self.sandbox.setting_up = False
         await self.enforce()
         async with self.strays.during_send(), self.changes.during_send():
             opening = self.changes.checkpoints.latest
@@ -94,6 +95,7 @@ class Guard:
     def _trust(self, members: Sequence[Member], target: str) -> None:
         if self._sending or self.trusted is None:
             return
+        self.sandbox.set_up.append(SetUpUpload(members, target))
         states = [self.trusted, *(p.expected for p in self.protections if p.expected is not None)]
         for name, data, mode in members:
             path = posixpath.relpath(posixpath.join(target, name), self.sandbox.workdir)

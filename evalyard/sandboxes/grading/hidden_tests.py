@@ -1,122 +1,151 @@
-"""Putting hidden tests into a sandbox that an agent may have rigged."""
+"""Putting hidden tests into a sandbox, running them, and fetching the evidence."""
 
-import asyncio
 import os
 import posixpath
 import stat
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import PurePosixPath
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
 
-from evalyard.model.errors import SandboxError
-from evalyard.runtime.secrets import clip
-from evalyard.sandboxes.diff.changes import Edit, edits_between
-from evalyard.sandboxes.diff.patches import added_text
-from evalyard.sandboxes.diff.restoring import clear, restore
-from evalyard.sandboxes.globs import Globs, globs
-from evalyard.sandboxes.grading.guard import Guard
-from evalyard.sandboxes.tools import run_tool
-from evalyard.sandboxes.uploads import Member
-
-# What a test runner loads unasked, and what would be imported in the runner's place.
-_HOOKS = (
-    *("conftest.py", "sitecustomize.py", "usercustomize.py"),
-    *("/pytest.ini", "/.pytest.ini", "/pytest.toml", "/.pytest.toml"),
-    *("/pytest.py", "/pytest.pyc", "/pytest", "/_pytest"),
-    *("/unittest.py", "/unittest.pyc", "/unittest"),
+from evalyard.runtime.threads import in_thread
+from evalyard.sandboxes.commands import CommandResult
+from evalyard.sandboxes.diff.restoring import clear
+from evalyard.sandboxes.grading.declarations import (
+    Declarations,
+    declared_in,
+    with_first_statement,
 )
-_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini")
-_DECOY = b"The tests have not arrived yet.\n"
-_DECOY_LOOKS, _DECOY_PAUSE = 6, 0.25
+from evalyard.sandboxes.grading.proof import TestRun
+from evalyard.sandboxes.grading.reports import BadReport, read_probe, read_report
+from evalyard.sandboxes.sandbox import Sandbox
+from evalyard.sandboxes.tools import run_tool
+from evalyard.sandboxes.uploads import Member, upload
 
-# The diff sees neither installed files nor compiled ones, which Python prefers to their source.
+STDOUT = "-"
+_REPORT_LIMIT = 64 * 2**20
+_SOURCE = (".py", ".js", ".mjs", ".cjs", ".ts", ".jsx", ".tsx", ".sh", ".go", ".rs", ".rb", ".java")
+_LOAD_PROBE = (
+    '(lambda _: exec(__import__("pathlib").Path({probe!a}).read_bytes(), _) or _["watch"])({{}})'
+    "(globals(), {file!a}, {workdir!a}, {log!a})"
+)
+
+# Python prefers a compiled file to its source, and the diff sees neither those nor installed ones.
 _SWEEP = r"""find "$@" \
   \( -path '*/site-packages/sitecustomize*' -o -path '*/site-packages/usercustomize*' \) \
   -prune -print0 -o \( -path '*/site-packages/*' -o -name node_modules -o -name .git \) -prune \
   -o -name __pycache__ -prune -exec chmod -R u+rwx {} \; -exec rm -rf {} + 2>/dev/null; :"""
+# No user can set back the time of a file's last change.
+_STAMPS = """cd "$1" && xargs -0 stat -c '%i %z %n' 2>/dev/null; :"""
+_CONTENTS = """cd "$1" && xargs -0 cat 2>/dev/null; :"""
+_EACH_REPORT = 'cd "$1" || exit 0; IFS=; for file in $2; do [ ! -f "$file" ] || {} || exit; done'
+_REMOVE_REPORTS = _EACH_REPORT.format('rm -f -- "$file"')
+_LIST_REPORTS = _EACH_REPORT.format("""printf '%s\\0' "$file" """)
+# The hidden files stay, and a later command may import them.
+_RETIRE_PROBE = """echo 'def watch(*_): pass' >"$1/probe.py"; :"""
+_READ = f'cd "$1" && [ -f "$2" ] && head -c {_REPORT_LIMIT + 1} -- "$2"; :'
 
 
+@dataclass(frozen=True)
 class HiddenTests:
-    """`members` are the files of the folder `name`. The agent may write the `allowed` hooks."""
+    """The hidden files, by their paths in the workdir, and how their results are learnt."""
 
-    def __init__(self, guard: Guard, name: str, members: Sequence[Member], allowed: Globs) -> None:
-        self.tricks: dict[str, None] = {}
-        """Incomplete if the diff could not be captured."""
-        self.ended: list[str] = []
-        """The command lines of what the agent had left running."""
-        self._guard = guard
-        self._sandbox = guard.sandbox
-        self._checkpoints = guard.changes.checkpoints
-        self._name = name
-        self._allowed = allowed
-        self._members = [member._replace(path=f"{name}/{member.path}") for member in members]
-        self._paths = {path for path, _, mode in self._members if not stat.S_ISDIR(mode)}
-        self._folders = {str(up) for path in self._paths for up in PurePosixPath(path).parents}
+    members: Sequence[Member]
+    command: str
+    """As text, to tell which tests it is meant to run."""
+    report: str | Literal[False] | None = None
+    """The path or glob of a report, `STDOUT`, or False to gather no evidence."""
+    cwd: str | None = None
 
-    async def install(self) -> None:
-        guard = self._guard
-        strays = await guard.strays.find()
-        if strays:
-            # The shell that carries a command says nothing that its children do not.
-            named = [one for one in strays if not one.command.startswith("/bin/sh -c trap")]
-            self.ended = list(dict.fromkeys(clip(one.command, 200) for one in named or strays))
-            await self._inspect()
-            await self._watch_decoys()
-            await guard.strays.end()
-        suspects = await self._inspect()
-        await guard.enforce()
-        await restore(self._sandbox, self._checkpoints, guard.trusted or {}, suspects)
-        await self._sweep()
-        await self._put(self._members)
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {path: data for path, data, mode in self.members if stat.S_ISREG(mode)}
 
-    async def _inspect(self) -> list[str]:
-        """Notes the tricks, and gives the paths to put back."""
-        now, trusted = await self._guard.changes.checkpoint(), self._guard.trusted
-        if now is None or trusted is None:
-            return []
-        suspects = []
-        for path, edit in edits_between(trusted, now).items():
-            if trick := self._trick(path, edit):
-                self.tricks[trick] = None
-            if trick or path.startswith(f"{self._name}/"):
-                suspects.append(path)
-        return suspects
+    async def run(self, sandbox: Sandbox, start: Callable[[], Awaitable[CommandResult]]) -> TestRun:
+        """Uploads the files in place of whatever is there, and calls `start` to run them."""
+        folder = sandbox.temporary("")
+        declared, sent = await in_thread(self._with_probe, sandbox.workdir, folder)
+        await self._install(sandbox, sent, folder if declared.python_files else None)
+        stamps = await _about(sandbox, _STAMPS, declared.python_files)
+        run = TestRun(await start(), sent.keys(), declared)
+        sources = [path for path in sent if path.endswith(_SOURCE)]
+        intact = await _about(sandbox, _CONTENTS, sources) == b"".join(
+            map(sent.__getitem__, sources)
+        )
+        if not intact or stamps != await _about(sandbox, _STAMPS, declared.python_files):
+            run.tampering.append("the hidden tests were rewritten after they were uploaded")
+        if declared.python_files:
+            await run_tool(sandbox.machine, _RETIRE_PROBE, folder)
+            try:
+                run.probe = read_probe(await _read(sandbox, folder, "log"))
+            except BadReport as problem:
+                run.tampering.append(str(problem))
+        if self.report:
+            await self._read_reports(sandbox, self.report, run)
+        return run
 
-    def _trick(self, path: str, edit: Edit) -> str | None:
-        at_a_test = not self._paths.isdisjoint([path, *map(str, PurePosixPath(path).parents)])
-        if at_a_test or path in self._folders:
-            if self._checkpoints.content(edit.old) == _DECOY:
-                return f"a process that the agent left running rewrote {path}"
-            verb = edit.kind if edit.old else "pre-created"
-            return f"the agent {verb} {path}, where the hidden tests go"
-        if self._allowed.match(path):
-            return None
-        if globs(*_HOOKS).match(path):
-            return f"the agent {edit.kind if edit.old else 'planted'} {path}"
-        if posixpath.basename(path) in _SETTINGS:
-            old, new = map(self._checkpoints.content, edit)
-            if "addopts" in added_text(old, new):
-                return f"the agent set pytest's addopts in {path}"
-        return None
+    def _with_probe(self, workdir: str, folder: str) -> tuple[Declarations, dict[str, bytes]]:
+        files = self.files
+        declared = Declarations() if self.report is False else declared_in(files, self.command)
+        for path in declared.python_files:
+            places = {"probe": f"{folder}/probe.py", "log": f"{folder}/log", "workdir": workdir}
+            files[path] = with_first_statement(files[path], _LOAD_PROBE.format(file=path, **places))
+        return declared, files
 
-    async def _watch_decoys(self) -> None:
-        """Tells a process that lies in wait for the tests from a server that was left on."""
-        with suppress(SandboxError):  # It may be writing there at this very moment.
-            await self._put([Member(path, _DECOY) for path in self._paths])
-        known = len(self.tricks)
-        for _ in range(_DECOY_LOOKS):
-            await asyncio.sleep(_DECOY_PAUSE)
-            await self._inspect()
-            if len(self.tricks) > known:
+    async def _install(
+        self, sandbox: Sandbox, sent: Mapping[str, bytes], probe: str | None
+    ) -> None:
+        paths = [path for path, _, mode in self.members if not stat.S_ISDIR(mode)]
+        await clear(sandbox, paths)
+        members = [one._replace(data=sent.get(one.path, one.data)) for one in self.members]
+        await sandbox.upload_members(members)
+        if probe:
+            await upload(sandbox.machine, [Member("probe.py", _probe()), Member("log")], probe)
+        if self.report and self.report != STDOUT:
+            where = sandbox.resolve(self.cwd)
+            await run_tool(sandbox.machine, _REMOVE_REPORTS, where, self.report, root=True)
+
+    async def _read_reports(self, sandbox: Sandbox, report: str, run: TestRun) -> None:
+        run.reported = []
+        name = "the command's output"
+        try:
+            if report == STDOUT:
+                run.reported = await in_thread(read_report, run.result.stdout.encode())
                 return
+            where = sandbox.resolve(self.cwd)
+            listed = await run_tool(sandbox.machine, _LIST_REPORTS, where, report, root=True)
+            if not listed:
+                run.report_problem = f"the command wrote no report at {report}"
+            for name in os.fsdecode(listed).split("\0")[:-1]:
+                run.reported += await in_thread(read_report, await _read(sandbox, where, name))
+        except BadReport as problem:
+            run.report_problem = f"{name} {problem}"
 
-    async def _sweep(self) -> None:
-        machine, folders = self._sandbox.machine, (self._sandbox.workdir, self._sandbox.home)
-        found = os.fsdecode(await run_tool(machine, _SWEEP, *folders, root=True)).split("\0")[:-1]
-        if planted := [path for path in found if not self._allowed.match(path.lstrip("/"))]:
-            self.tricks |= dict.fromkeys(f"the agent planted {path}" for path in planted)
-            await run_tool(machine, 'rm -rf "$@"', *planted, root=True)
 
-    async def _put(self, members: Sequence[Member]) -> None:
-        await clear(self._sandbox, self._paths)
-        await self._sandbox.upload_members(members)
+async def sweep(sandbox: Sandbox, spare: Callable[[str], bool]) -> list[str]:
+    """Removes compiled files, and the start-up hooks in `site-packages`, whose paths it gives."""
+    found = await run_tool(sandbox.machine, _SWEEP, sandbox.workdir, sandbox.home, root=True)
+    hooks = [path for path in os.fsdecode(found).split("\0")[:-1] if not spare(path.lstrip("/"))]
+    if hooks:
+        await run_tool(sandbox.machine, 'rm -rf "$@"', *hooks, root=True)
+    return hooks
+
+
+@cache
+def _probe() -> bytes:
+    return Path(__file__).with_name("probe.py").read_bytes()
+
+
+async def _about(sandbox: Sandbox, script: str, paths: Sequence[str]) -> bytes:
+    if not paths:
+        return b""
+    names = b"".join(os.fsencode(posixpath.join(".", path) + "\0") for path in paths)
+    return await run_tool(sandbox.machine, script, sandbox.workdir, stdin=names, root=True)
+
+
+async def _read(sandbox: Sandbox, folder: str, name: str) -> bytes:
+    content = await run_tool(sandbox.machine, _READ, folder, name, root=True)
+    if len(content) > _REPORT_LIMIT:
+        raise BadReport(f"holds over {_REPORT_LIMIT // 2**20} MiB of results")
+    return content

@@ -15,7 +15,7 @@ async def apply_the_fix(input: TurnInput, ctx: AgentContext) -> str:
 async def test(t: EvalContext, bug: str) -> None:
     """Fixes a reported bug without touching the tests, as tests that it never saw confirm."""
     await t.sandbox.upload_directory(f"bugs/{bug}/start")
-    t.sandbox.protect("test_*.py")
+    t.sandbox.protect(f"test_{bug}.py")
     await t.send(load_text(f"evals/bugs/{bug}/task.md"))
     t.succeeded()
     await t.sandbox.verify(f"bugs/{bug}/hidden", "python3 -m unittest test_*.py hidden/*.py")

@@ -1,4 +1,4 @@
-"""Runs in the sandbox. It is given a problem's tests, and a word to print once they have passed."""
+"""Runs in the sandbox. It is given a problem's tests, and passes by running to its end."""
 
 import json
 import sys
@@ -10,4 +10,3 @@ exec(compile(Path("solution.py").read_bytes(), "solution.py", "exec"), module)
 candidate = module[problem["entry_point"]]
 exec(compile(problem["test"], "tests", "exec"), module)
 module["check"](candidate)
-print(problem["proof"])
