@@ -6,6 +6,10 @@ from evalyard.model.turn import Turn
 _CUT_SHORT = "The send was cut short: "
 
 
+class IdleTurn(Turn):
+    """The answer of `evalyard check`'s idle agent, whose silence is graded like any other reply."""
+
+
 def last_message(turn: Turn) -> str:
     for event in reversed(turn.events):
         if event.type == "message" and event.role == "assistant" and event.text.strip():
@@ -15,6 +19,8 @@ def last_message(turn: Turn) -> str:
 
 def is_empty(turn: Turn) -> bool:
     """It completed with no message, no data and no action."""
+    if isinstance(turn, IdleTurn):
+        return False
     acted = any(event.type.startswith(("action.", "subagent.")) for event in turn.events)
     return turn.status == "completed" and not (acted or last_message(turn)) and turn.data is None
 
