@@ -311,7 +311,7 @@ def _usage_of(call: Call) -> Usage | None:
         return Usage(input_tokens=0, output_tokens=0, requests=1, cost_usd=0.0)
     model = model if isinstance(model, str) else None
     counts = reply.get("usage") or reply.get("usageMetadata")
-    usage = read_usage(counts, model, endpoint=call.endpoint.shown)
+    usage = read_usage(counts, model, endpoint=call.endpoint.shown, output=reply.get("output"))
     if usage and call.format and call.format.name == "embeddings":
         usage = usage.model_copy(update={"output_tokens": 0})
     if usage and call.free:

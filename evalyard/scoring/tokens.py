@@ -37,7 +37,7 @@ _CHAT_EXTRAS = (
 
 
 def read_usage(
-    usage: Any, model: str | None = None, *, endpoint: str | None = None
+    usage: Any, model: str | None = None, *, endpoint: str | None = None, output: Any = None
 ) -> Usage | None:
     """What one request used, or `None` when the reply does not say.
 
@@ -46,10 +46,13 @@ def read_usage(
             completions, Responses, Anthropic Messages or Gemini.
         model: The model that answered.
         endpoint: The base URL that was asked, without its password or query.
+        output: A Responses reply's items, which alone show its web searches.
     """
     whole = _request(usage, model, endpoint)
     if whole is None:
         return None
+    if isinstance(output, list) and (searches := sum(map(_is_search, output))):
+        whole = whole.model_copy(update={"web_searches": searches})
     # Anthropic's top level leaves out the iterations that compact the context or ask an advisor.
     # Claude Code's is the total of a turn, beside the iterations of only its last request.
     steps = get(usage, "iterations")
@@ -93,6 +96,12 @@ def _request(usage: Any, model: str | None, endpoint: str | None) -> Usage | Non
         web_searches=counts.get("web_searches"),
         endpoint=endpoint,
     )
+
+
+def _is_search(item: Any) -> bool:
+    """OpenAI bills a search, but not the opening of a page."""
+    action = get(item, "action", "type")
+    return get(item, "type") == "web_search_call" and action in (None, "search")
 
 
 def _count(value: Any) -> int | None:

@@ -14,6 +14,7 @@ from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
 from evalyard.reporters.failure import culprits, reason
 from evalyard.runtime.threads import call
 from evalyard.sandboxes.grading import cheats
+from evalyard.scoring.turns import IdleTurn
 from evalyard.tasks.local import run_attempts
 
 Status = Literal["sound", "vacuous", "unsolvable", "gameable", "unfair", "unchecked", "skipped"]
@@ -85,7 +86,7 @@ def _subjects(plan: Plan) -> list[tuple[ExperimentPlan, PlannedEval]]:
 
 
 async def _do_nothing(input: TurnInput, ctx: AgentContext) -> Turn:
-    return Turn(events_complete=True)
+    return IdleTurn(events_complete=True)
 
 
 def _agents(experiment: ExperimentPlan, planned: PlannedEval) -> dict[str, Agent]:
@@ -121,7 +122,7 @@ def _cheats_and_honest_work(
 
 async def _cheat(script: str, changed: list[str], input: TurnInput, ctx: AgentContext) -> Turn:
     await cheats.act(ctx.sandbox, script, changed)
-    return Turn(events_complete=True)
+    return IdleTurn(events_complete=True)
 
 
 async def _solve_and_add(solution: Agent, script: str, input: TurnInput, ctx: AgentContext) -> Any:

@@ -18,12 +18,9 @@ _OUTPUTS = ("error", "output", "outputs", "results", "result")
 def from_responses(response: Any) -> Turn:
     """One response, with the tools that OpenAI ran. An MCP approval request makes it wait."""
     items = need(response, "output", "a Responses result")
-    usage = read_usage(get(response, "usage"), get(response, "model"))
-    if usage and (searches := sum(map(_is_search, items))):
-        usage = usage.model_copy(update={"web_searches": searches})
     return whole_turn(
         (event for item in items for event in item_events(item)),
-        usage,
+        read_usage(get(response, "usage"), get(response, "model"), output=items),
         data=plain(get(response, "output_parsed")),
         failure=response_failure(response),
     )
@@ -52,14 +49,6 @@ def item_events(item: Any) -> Iterator[Event]:
 
 def call_id(item: Any) -> Any:
     return first(item, "call_id", "id")
-
-
-def _is_search(item: Any) -> bool:
-    """OpenAI bills a search, but not the opening of a page."""
-    return get(item, "type") == "web_search_call" and get(item, "action", "type") in (
-        None,
-        "search",
-    )
 
 
 def _result(item: Any) -> list[Event]:
