@@ -20,6 +20,7 @@ from evalyard.project.plan import Plan, Project
 from evalyard.project.planning import make_plan
 from evalyard.reporters.console import Console
 from evalyard.reporters.returned import DryRun, RunResult
+from evalyard.results.store.run_ids import after_stored_runs
 from evalyard.runtime.loop import run_loop
 
 Experiments = str | Experiment | Sequence[str | Experiment] | Mapping[str, Experiment] | None
@@ -122,7 +123,7 @@ def _plan(
         from evalyard.flows.resume import resume
 
         return resume(project, asked.request, "latest" if asked.resume is True else asked.resume)
-    plan = make_plan(project, asked.request, selection)
+    plan = after_stored_runs(make_plan(project, asked.request, selection))
     if asked.failed:
         plan = only_failed(plan)
     return plan, pending_attempts(plan, force=asked.force)
@@ -154,7 +155,7 @@ async def _watch(
 
     async with Watcher(project, asked.request, selection) as watcher:
         while True:
-            plan = await watcher.next_plan()
+            plan = after_stored_runs(await watcher.next_plan())
             try:
                 result = await _run(plan, pending_attempts(plan, force=asked.force), asked, out)
             except UsageError as error:

@@ -21,6 +21,7 @@ from evalyard.reporters.console import Console
 from evalyard.results.analysis.wording import name_some
 from evalyard.results.store.reader import Results
 from evalyard.results.store.references import locate, runs_of
+from evalyard.results.store.run_ids import after_stored_runs
 from evalyard.runtime.loop import run_loop
 from evalyard.scoring.display import plural
 from evalyard.tasks.rescore import NOT_RESCORED, rescore
@@ -36,7 +37,7 @@ def rescore_run(project: Project, reference: str, request: Request, console: Con
         named = runs_of(results, *locate(results, reference, request.selector))
         origin = named[0].rescored_from or named[0].run_id
         records = [runs_of(results, origin, run.experiment)[0] for run in named]
-        plan = _plan(project, records)
+        plan = after_stored_runs(_plan(project, records))
         cases = [each.case for experiment in plan.experiments for each in experiment.evals]
         ids = {case.id for case in filter_cases(cases, request.filters, request.tags)}
         pending = []

@@ -1,6 +1,7 @@
 """The project's `.env`."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -9,6 +10,8 @@ from evalyard.model.errors import UsageError
 from evalyard.runtime.secrets import is_secret_name
 
 ENV_FILE = ".env"
+# MAX_TOKENS and TOKEN_LIMIT only sound like credentials.
+_QUANTITY = re.compile(r"(^|_)(MAX|MIN|NUM|LIMIT|BUDGET|COUNT|TOKENS)(_|$)", re.IGNORECASE)
 
 _named: set[str] = set()
 _set_by_file: dict[str, str] = {}
@@ -61,7 +64,9 @@ def restoring_environment() -> Iterator[None]:
 
 def is_setting(name: str) -> bool:
     """Whether the variable may steer an agent. A new credential changes no behaviour."""
-    return not is_secret_name(name) and not name.startswith(("EVALYARD_", "PREFECT_"))
+    if name.startswith(("EVALYARD_", "PREFECT_")):
+        return False
+    return not is_secret_name(name) or bool(_QUANTITY.search(name))
 
 
 def settings_in_env_file() -> dict[str, str | None]:

@@ -21,7 +21,7 @@ from evalyard.project.objects import Selection
 from evalyard.project.plan import Case, ExperimentPlan, Plan, PlannedEval, Project, Request
 from evalyard.project.selection import select, select_experiments
 from evalyard.runtime.digest import digest
-from evalyard.runtime.secrets import remember_environment
+from evalyard.runtime.secrets import remember_environment, remember_variables
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_CONCURRENCY = 16
@@ -60,6 +60,8 @@ def make_plan(project: Project, request: Request, selection: Selection | None = 
         names = ", ".join(each.id for each in planned)
         raise UsageError(f"None of the selected evals is in the `evals=` of {names}.")
     remember_environment()  # Again, since the project's modules may have set variables.
+    for experiment in experiments:
+        remember_variables(experiment.settings.flags)
     used = {each.case.file for experiment in experiments for each in experiment.evals}
     paths = {file: project.root / file for file in sorted(used)}
     sources = {file: decode_source(it.read_bytes()) for file, it in paths.items() if it.is_file()}

@@ -49,9 +49,7 @@ class Failure:
     """The sandbox failed under the test, so the assertions so far show nothing."""
 
 
-def diagnose(
-    error: BaseException, phase: Phase, *, in_adapter: bool, elapsed: float = 0
-) -> Failure:
+def diagnose(error: BaseException, phase: Phase, *, in_adapter: bool) -> Failure:
     """Only what is known to be transient is retried, since a retry hides the agent's own bugs."""
     if isinstance(error, AdapterFailure):
         error, in_adapter = error.__cause__ or error, True

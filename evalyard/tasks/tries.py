@@ -21,7 +21,7 @@ from evalyard.results.store.sanitize import sanitize
 from evalyard.runtime import inputs
 from evalyard.runtime.threads import call
 from evalyard.scoring.outcome import decide
-from evalyard.tasks.failures import Failure, describe, diagnose
+from evalyard.tasks.failures import Failure, describe, diagnose, lost_sandbox
 from evalyard.tasks.services import CLEANUP_LIMIT, Services
 from evalyard.tasks.watchdog import TimeLimited
 
@@ -150,6 +150,7 @@ class AttemptTry:
         read: dict[str, str] = {}
         with inputs.tracking(note_readers=True, on_read=partial(note_read, read)):
             await self._run_within_limits(phases)
+        await self._check_sandbox()
         self.enter("score")
         evidence = await self._collect_evidence()
         outcome = self._decide()
@@ -175,7 +176,9 @@ class AttemptTry:
     @property
     def retryable_failure(self) -> Failure | None:
         """What ended the try, if the rules allow another for that reason."""
-        if self.failure is None or (self.runner and self.runner.gate_failed):
+        if self.failure is None:
+            return None
+        if self.runner and self.runner.gate_failed and not self.failure.sandbox_lost:
             return None
         return self.failure if len(self.attempt.tries) < self.failure.retries else None
 
@@ -212,6 +215,15 @@ class AttemptTry:
             self._stopped = True
         elif error is not None:
             self.failure = diagnose(error, self._phase, in_adapter=self.in_adapter)
+
+    async def _check_sandbox(self) -> None:
+        """No outcome stands if the sandbox failed under it, whoever caught the error."""
+        if self.sandbox is None or self._stopped:
+            return
+        from evalyard.sandboxes.lifecycle.health import why_lost
+
+        if problem := await why_lost(self.sandbox):
+            self.failure = lost_sandbox(problem, self.failure.phase if self.failure else "test")
 
     def _timeout_message(self, work: TimeLimited) -> str:
         planned = self.attempt.eval

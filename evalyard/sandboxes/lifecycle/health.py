@@ -2,7 +2,6 @@
 
 import asyncio
 
-from evalyard.model.errors import SandboxError
 from evalyard.sandboxes.sandbox import Sandbox
 from evalyard.sandboxes.tools import ToolError, run_tool
 
@@ -18,7 +17,7 @@ async def why_lost(sandbox: Sandbox) -> str | None:
     return f"The sandbox was lost during the attempt. {error}" if error else None
 
 
-async def _probe(sandbox: Sandbox) -> SandboxError | None:
+async def _probe(sandbox: Sandbox) -> Exception | None:
     # A machine that is going down kills commands for a moment before it is known to be gone.
     for pause in _PAUSES:
         try:
@@ -27,8 +26,8 @@ async def _probe(sandbox: Sandbox) -> SandboxError | None:
             return None
         except ToolError:
             await asyncio.sleep(pause)
-        except SandboxError as error:
-            return error
         except TimeoutError:  # The agent may have left it that busy.
             return None
+        except Exception as error:  # A user's backend may raise something other than SandboxError.
+            return error
     return None
