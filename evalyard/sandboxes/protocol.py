@@ -107,6 +107,21 @@ class Checking(Protocol):
 
 
 @runtime_checkable
+class Renting(Protocol):
+    """A backend whose machines count against a provider's plan, so that no spare one is started."""
+
+    async def try_out(self, lifetime: float, notice: Notice) -> None:
+        """Raises `UsageError` unless the provider gives a machine that lives this long."""
+
+
+@runtime_checkable
+class Adapting(Protocol):
+    """An eval's own backend, which can move to where the experiment's sandboxes are."""
+
+    def adapted_to(self, experiments: Backend | None) -> Backend: ...
+
+
+@runtime_checkable
 class Finishing(Protocol):
     """A backend that tidies up in the background once a machine has stopped."""
 

@@ -14,7 +14,7 @@ IMAGE = "evalyard-test:latest"
 AS_DEFAULT_USER = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
 
 
-class NoSuchImage(Exception):
+class Refused(Exception):
     pass
 
 
@@ -77,10 +77,13 @@ class Cloud:
         self.snapshots = {}
         self.processes = {}
         self.answers_to_lose = 0
+        self.longest_life = 86_400
 
     async def create(self, id, labels, image, seconds, network, resources):
         if image not in (None, "custom", *self.snapshots):
-            raise NoSuchImage(f"there is no image {image}")
+            raise Refused(f"there is no image {image}")
+        if seconds > self.longest_life:
+            raise Refused("the plan allows no such timeout")
         rented = Rented(id, dict(labels), image, seconds, network, resources)
         order = Order(
             labels={"evalyard.id": uuid4().hex}, lifetime=300, image=self.snapshots.get(image)

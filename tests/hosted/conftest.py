@@ -30,11 +30,14 @@ class Provider:
     @property
     def make(self):
         vercel = partial(vercel_sandbox, base_url=self.url)
-        return {"e2b": e2b_sandbox, "modal": modal_sandbox, "vercel": vercel}[self.name]
+        make = {"e2b": e2b_sandbox, "modal": modal_sandbox, "vercel": vercel}[self.name]
+        return partial(make, starts_per_second=1000)
 
     def experiment(self, agent):
         """An experiment's file, for a project whose `agents.py` has this agent."""
-        options = f"base_url={self.url!r}" if self.name == "vercel" else ""
+        options = "starts_per_second=1000"
+        if self.name == "vercel":
+            options += f", base_url={self.url!r}"
         return f"""
             from agents import {agent}
             from evalyard import define_experiment
@@ -107,6 +110,7 @@ def providers(stand_ins, monkeypatch, tmp_path):
     for provider in stand_ins.values():
         provider.cloud.history.clear()
         provider.cloud.answers_to_lose = 0
+        provider.cloud.longest_life = 86_400
     return stand_ins
 
 

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from aiohttp import web
 
-from tests.hosted.cloud import TOKEN, NoSuchImage
+from tests.hosted.cloud import TOKEN, Refused
 
 
 def refusal(code, message):
@@ -25,6 +25,7 @@ class E2BStandIn:
         self.cloud = cloud
         self.by_idempotency_key = {}
         self.named_snapshots = {}
+        self.templates = {"base": None, "custom": "custom"}
         self.app = web.Application(middlewares=[self.authenticate], client_max_size=4 << 20)
         self.app.add_routes(
             [
@@ -33,6 +34,9 @@ class E2BStandIn:
                 web.delete("/sandboxes/{id}", self.kill),
                 web.post("/sandboxes/{id}/snapshots", self.snapshot),
                 web.get("/snapshots", self.snapshots),
+                web.post("/v3/templates", self.new_template),
+                web.post("/v2/templates/{id}/builds/{build}", self.build),
+                web.get("/templates/{id}/builds/{build}/status", self.build_status),
                 web.post("/process.Process/Start", self.start),
                 web.post("/process.Process/SendInput", self.send_input),
                 web.post("/process.Process/CloseStdin", self.close_stdin),
@@ -65,12 +69,12 @@ class E2BStandIn:
             rented = self.by_idempotency_key.get(key) or await self.cloud.create(
                 uuid4().hex,
                 body["metadata"],
-                None if body["templateID"] == "base" else body["templateID"],
+                self.templates.get(body["templateID"], body["templateID"]),
                 body["timeout"],
                 body["allow_internet_access"],
                 (body.get("cpuCount"), body.get("memoryMB")),
             )
-        except NoSuchImage as error:
+        except Refused as error:
             return refusal(404, str(error))
         self.by_idempotency_key[key] = rented
         if self.cloud.loses_answer():
@@ -89,7 +93,23 @@ class E2BStandIn:
         found = await self.cloud.destroy(request.match_info["id"])
         return web.Response(status=204) if found else refusal(404, "not found")
 
+    async def new_template(self, request):
+        name = (await request.json())["name"]
+        lists = {key: [name] for key in ("names", "tags", "aliases")}
+        fields = {"templateID": name, "buildID": "1", "public": False, **lists}
+        return web.json_response(fields, status=202)
+
+    async def build(self, request):
+        self.templates[request.match_info["id"]] = (await request.json())["fromImage"]
+        return web.Response(status=202)
+
+    async def build_status(self, request):
+        ids = {"templateID": request.match_info["id"], "buildID": "1"}
+        return web.json_response({**ids, "status": "ready", "logs": [], "logEntries": []})
+
     async def snapshot(self, request):
+        if (await request.json()).keys() != {"name"}:
+            return refusal(400, "Filesystem-only snapshots are not enabled for this team")
         name, id = (await request.json())["name"], request.match_info["id"]
         self.named_snapshots[name] = {"snapshotID": await self.cloud.snapshot(id), "names": [name]}
         return web.json_response(self.named_snapshots[name], status=201)

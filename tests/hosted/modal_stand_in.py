@@ -10,7 +10,7 @@ from grpclib.const import Cardinality, Handler
 from modal_proto import api_pb2 as api
 from modal_proto import task_command_router_pb2 as router
 
-from tests.hosted.cloud import TOKEN, NoSuchImage
+from tests.hosted.cloud import TOKEN, Refused
 
 SERVICES = (*api.DESCRIPTOR.services_by_name.values(), *router.DESCRIPTOR.services_by_name.values())
 
@@ -27,6 +27,7 @@ class ModalStandIn:
         self.url = None
         self.images = {}
         self.published = {}
+        self.with_entrypoint = set()
         self.by_idempotency_key = {}
 
     def __mapping__(self):
@@ -72,7 +73,11 @@ class ModalStandIn:
     def ImageGetOrCreate(self, request, metadata):
         base = request.image.dockerfile_commands[0].removeprefix("FROM ")
         id = f"im-{uuid4().hex}"
-        self.images[id] = None if base == "base" or base.startswith("python:") else base
+        if base == "base":
+            base = self.images[request.image.base_images[0].image_id]
+        self.images[id] = None if not base or base.startswith("python:") else base
+        if "ENTRYPOINT []" not in request.image.dockerfile_commands:
+            self.with_entrypoint.add(id)
         return {"image_id": id, "result": {"status": api.GenericResult.GENERIC_STATUS_SUCCESS}}
 
     def ImageFromId(self, request, metadata):
@@ -89,6 +94,8 @@ class ModalStandIn:
 
     async def SandboxCreateV2(self, request, metadata):
         wanted, key = request.definition, metadata["x-idempotency-key"]
+        if self.images[wanted.image_id] == "custom" and wanted.image_id in self.with_entrypoint:
+            raise GRPCError(Status.FAILED_PRECONDITION, "its entrypoint has exited")
         try:
             rented = self.by_idempotency_key.get(key) or await self.cloud.create(
                 f"sb-{uuid4().hex}",
@@ -98,7 +105,7 @@ class ModalStandIn:
                 wanted.network_access.network_access_type != api.NetworkAccess.BLOCKED,
                 (wanted.resources.milli_cpu / 1000 or None, wanted.resources.memory_mb or None),
             )
-        except NoSuchImage as error:
+        except Refused as error:
             raise GRPCError(Status.NOT_FOUND, str(error)) from None
         self.by_idempotency_key[key] = rented
         if self.cloud.loses_answer():

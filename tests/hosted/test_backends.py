@@ -1,7 +1,9 @@
 """What the conformance suite cannot see: what each provider is asked for."""
 
+import asyncio
 import base64
 import sys
+import time
 from itertools import pairwise
 from uuid import uuid4
 
@@ -11,7 +13,8 @@ from hypothesis import strategies as st
 
 from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
-from evalyard.sandboxes.backends.hosted_machine import _Base64Lines
+from evalyard.sandboxes.backends import hosted
+from evalyard.sandboxes.backends.hosted_machine import Declared, _Base64Lines
 from evalyard.sandboxes.lifecycle import cleanup
 from evalyard.sandboxes.lifecycle.supply import Supply
 from evalyard.sandboxes.protocol import describe
@@ -28,13 +31,13 @@ def supply(tmp_path):
 async def test_a_machine_is_ordered_for_its_attempt_and_destroyed(provider, supply):
     backend = provider.make(network=False, cpus=2, memory_mb=4096, env={"COLOUR": "grey"})
     async with supply(backend) as source:
-        sandbox = await source.take()
+        sandbox = await source.take(warm_next=True)
         script = "id -u; echo $COLOUR; grep -c 'NoNewPrivs:.1' /proc/self/status"
         assert (await sandbox.run_shell(script)).stdout.split() == ["1000", "grey", "1"]
         assert sandbox.home == ("/home/sandbox" if provider.name == "modal" else "/home/agent")
-    [rented] = provider.cloud.history
+    trial, rented = provider.cloud.history
     assert rented.id == sandbox.sandbox_id
-    assert rented.seconds >= 400
+    assert rented.seconds == trial.seconds == 400
     assert rented.command_limits == {rented.seconds}
     assert (rented.network, rented.resources) == (False, (2, 4096))
     assert rented.labels["evalyard.run"] == "run-1"
@@ -78,7 +81,7 @@ async def test_preparation_is_saved_once_and_holds_no_credential(provider, suppl
         async with supply(backend, installation=Installation(name="show", script=script)) as source:
             sandbox = await source.take()
             assert (await sandbox.run_command("show", ["/etc/prepared"])).stdout == "made[]\n"
-    builder, first, second = provider.cloud.history
+    _, builder, first, _, second = provider.cloud.history
     assert (builder.image, builder.network, first.network) == (None, True, False)
     assert first.image == second.image
     assert first.image in provider.cloud.snapshots
@@ -94,7 +97,7 @@ async def test_a_create_whose_answer_is_lost_leaves_no_second_machine(provider, 
         except SandboxError:
             sandbox = await source.take()
         assert list(provider.cloud.running) == [sandbox.sandbox_id]
-    assert len(provider.cloud.history) == (2 if provider.name == "vercel" else 1)
+    assert len(provider.cloud.history) == (3 if provider.name == "vercel" else 2)
 
 
 async def test_a_create_that_fails_for_good_leaves_nothing(provider, supply):
@@ -102,7 +105,7 @@ async def test_a_create_that_fails_for_good_leaves_nothing(provider, supply):
         provider.cloud.answers_to_lose = 100
         with pytest.raises(SandboxError, match=f"{provider.name} could not create a sandbox"):
             await source.take()
-        assert (len(provider.cloud.history), provider.cloud.running) == (1, {})
+        assert (len(provider.cloud.history), provider.cloud.running) == (2, {})
 
 
 async def test_a_machine_that_has_gone_is_an_error_of_the_sandbox(provider, supply):
@@ -114,12 +117,34 @@ async def test_a_machine_that_has_gone_is_an_error_of_the_sandbox(provider, supp
             await sandbox.run_command("true")
 
 
-async def test_a_named_image_is_tried_before_any_attempt(provider):
-    await provider.make("custom").check(print)
+async def test_the_image_and_the_plan_are_tried_before_any_attempt(provider):
+    await provider.make("custom").try_out(400, print)
     with pytest.raises(UsageError, match=r"'absent' cannot be used.*there is no image absent"):
-        await provider.make("absent").check(print)
+        await provider.make("absent").try_out(400, print)
+    provider.cloud.longest_life = 3600
+    with pytest.raises(UsageError, match=r"(?s)no such timeout.*last 90 minutes"):
+        await provider.make().try_out(5400, print)
     assert [rented.image for rented in provider.cloud.history] == ["custom"]
     assert not provider.cloud.running
+
+
+async def test_vercel_gets_its_proportion_and_starts_are_paced(providers):
+    vercel, start = providers["vercel"], time.monotonic()
+    sizes = [{"cpus": 1, "memory_mb": 5000}, {"cpus": 1.5}]
+    backends = [vercel.make(starts_per_second=2, **size) for size in sizes]
+    await asyncio.gather(*(backend.try_out(60, print) for backend in backends))
+    assert {rented.resources for rented in vercel.cloud.history} == {(3, 6144), (2, 4096)}
+    assert hosted._next_start["vercel"] >= start + 1
+
+
+async def test_a_docker_image_runs_with_its_own_users(provider, supply):
+    declared = Declared(user="agent", image_user="root", workdir="/app")
+    async with supply(provider.make().for_docker_image("custom", declared, cpus=1)) as source:
+        sandbox = await source.take()
+        for user, said in [("agent", "1000 /home/agent"), (None, "0 /root"), ("77", "77 /tmp")]:
+            await sandbox.machine.become(user)
+            assert (await sandbox.run_shell("echo $UID $HOME $PWD")).stdout == f"{said} /app\n"
+    assert {rented.image for rented in provider.cloud.history} == {"custom"}
 
 
 async def test_a_missing_extra_prints_the_install_command(provider, monkeypatch):

@@ -33,7 +33,7 @@ def test_one_eval_passes_on_every_provider_and_leaves_no_machine(providers, proj
     rows = project.rows("attempts", "experiment, outcome", "order by all")
     assert rows == [{"experiment": name, "outcome": "passed"} for name in providers]
     for provider in providers.values():
-        assert (len(provider.cloud.history), provider.cloud.running) == (1, {})
+        assert (len(provider.cloud.history), provider.cloud.running) == (2, {})
 
 
 @pytest.mark.parametrize("token", ["", "not-the-right-token"], ids=["missing", "refused"])

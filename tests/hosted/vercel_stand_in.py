@@ -6,7 +6,7 @@ import json
 
 from aiohttp import web
 
-from tests.hosted.cloud import TOKEN, NoSuchImage
+from tests.hosted.cloud import TOKEN, Refused
 
 
 def refusal(status, message):
@@ -79,7 +79,7 @@ class VercelStandIn:
                 body.get("networkPolicy") != {"mode": "deny-all"},
                 (resources.get("vcpus"), resources.get("memory")),
             )
-        except NoSuchImage as error:
+        except Refused as error:
             return refusal(404, str(error))
         return refusal(504, "timed out") if self.cloud.loses_answer() else self.answer(rented)
 

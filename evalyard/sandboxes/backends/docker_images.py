@@ -23,9 +23,7 @@ from evalyard.sandboxes.backends import docker_engine
 from evalyard.sandboxes.backends.docker_plugins import engine_variables, find_plugin, run_plugin
 from evalyard.sandboxes.protocol import Notice
 
-OFFLINE_HINT = (
-    'It had no network. On an engine with no bridge, build_network="host" lends it this host\'s.'
-)
+OFFLINE_HINT = 'If it lacked a network, build_network="host" lends it this host\'s.'
 _DEFAULT_BASE = "node:22-trixie-slim"
 _DEFAULT = """FROM {base}
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl git procps \\

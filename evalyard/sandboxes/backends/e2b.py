@@ -3,12 +3,15 @@
 import asyncio
 import math
 from collections.abc import Mapping
+from functools import partial
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from evalyard.model.checking import build
-from evalyard.sandboxes.backends.hosted import Found, Hosted, HostedOptions
+from evalyard.runtime.digest import digest
+from evalyard.sandboxes.backends.hosted import SAVING_SECONDS, Found, Hosted, HostedOptions
 from evalyard.sandboxes.backends.hosted_machine import Remote, chunks, feed_and_wait
-from evalyard.sandboxes.protocol import Backend, Command, Order, Sink
+from evalyard.sandboxes.protocol import Backend, Command, Notice, Order, Sink
 
 if TYPE_CHECKING:
     from e2b import AsyncCommandHandle, AsyncSandbox
@@ -28,16 +31,37 @@ class E2B(Hosted):
     async def _create(self, order: Order, *, name: str, seconds: int, network: bool) -> Remote:
         from e2b import AsyncSandbox
 
+        # An imported image is built at its size, which it then keeps.
+        size = {} if self.declared else self._size
         sandbox = await AsyncSandbox.create(
-            order.image or self.image,
+            order.image or self._template,
             timeout=seconds,
             metadata=dict(order.labels),
             allow_internet_access=network,
             idempotency_key=name,
-            cpu_count=math.ceil(self.cpus) if self.cpus else None,
-            memory_mb=self.memory_mb,
+            **size,
         )
         return _E2BRemote(sandbox, seconds)
+
+    @property
+    def _size(self) -> dict[str, Any]:
+        return {"cpu_count": self.cpus and math.ceil(self.cpus), "memory_mb": self.memory_mb}
+
+    @property
+    def _template(self) -> str | None:
+        if self.declared:
+            return f"evalyard-image-{digest(repr((self.image, self._size)))}"
+        return self.image
+
+    async def _import_image(self, notice: Notice) -> bool:
+        from e2b import AsyncTemplate
+
+        assert self.image
+        notice(f"Making an E2B template from {self.image}. This happens once.")
+        await AsyncTemplate.build(
+            AsyncTemplate().from_image(self.image), self._template, **self._size
+        )
+        return True
 
     async def _find(self, labels: Mapping[str, str]) -> Found:
         from e2b import AsyncSandbox, SandboxQuery
@@ -71,7 +95,7 @@ class _E2BRemote:
         self._sandbox = sandbox
         self._seconds = seconds
 
-    async def run(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+    async def run(self, command: Command, stdout: Sink, stderr: Sink, cwd: str | None) -> int:
         # The SDK runs `shell` with one more argument: this is an argument vector and no shell.
         process = await self._sandbox.commands.run(
             command.argv[-1],
@@ -79,7 +103,7 @@ class _E2BRemote:
             background=True,
             envs=dict(command.env),
             user="root" if command.root else None,
-            cwd="/",
+            cwd=cwd,
             stdin=bool(command.stdin),
             timeout=self._seconds,
             on_stdout=lambda text: _hand_on(text, stdout),
@@ -93,8 +117,18 @@ class _E2BRemote:
             await process.disconnect()
 
     async def save(self, key: str) -> str:
-        # Not its memory: sandboxes restored from that would share processes and random state.
-        saved = await self._sandbox.create_snapshot(_snapshot_name(key), mode="filesystem")
+        from e2b import SandboxException
+
+        save = partial(
+            self._sandbox.create_snapshot, _snapshot_name(key), request_timeout=SAVING_SECONDS
+        )
+        try:
+            # Sandboxes that are restored from its memory too share processes and random state.
+            saved = await save(mode="filesystem")
+        except SandboxException as error:
+            if error.status_code != HTTPStatus.BAD_REQUEST:
+                raise
+            saved = await save()  # Not every team has been given the other kind.
         return saved.snapshot_id
 
     async def close(self, destroy: bool) -> None:

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, ClassVar, Unpack
+from typing import TYPE_CHECKING, Annotated, ClassVar, Unpack
+
+from pydantic import Field, PositiveFloat
 
 from evalyard.model.checking import build
-from evalyard.sandboxes.backends.hosted import Found, Hosted, HostedOptions
+from evalyard.sandboxes.backends.hosted import SAVING_SECONDS, Found, Hosted, HostedOptions
 from evalyard.sandboxes.backends.hosted_machine import Remote, chunks, feed_and_wait
 from evalyard.sandboxes.protocol import Backend, Command, Order, Sink
 
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
     from modal.container_process import ContainerProcess
 
 APP = "evalyard"
-_SAVING_SECONDS = 600
 
 
 def modal_sandbox(image: str | None = None, **options: Unpack[HostedOptions]) -> Backend:
@@ -28,6 +29,8 @@ class Modal(Hosted):
     module = "modal"
     secrets = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
     how_to_sign_in = "valid MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or `modal token new`"
+
+    starts_per_second: Annotated[PositiveFloat, Field(repr=False)] = 5
 
     async def _create(self, order: Order, *, name: str, seconds: int, network: bool) -> Remote:
         from modal import Sandbox
@@ -52,7 +55,8 @@ class Modal(Hosted):
         if order.image:
             return Image.from_id(order.image)
         if self.image:
-            return Image.from_registry(self.image)
+            # Its entrypoint would be given `sleep infinity` as arguments, and might not run that.
+            return Image.from_registry(self.image).entrypoint([])
         return Image.debian_slim().apt_install("curl", "git", "nodejs", "npm", "procps")
 
     async def _find(self, labels: Mapping[str, str]) -> Found:
@@ -99,10 +103,10 @@ class _ModalRemote:
         self._sandbox = sandbox
         self._seconds = seconds
 
-    async def run(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+    async def run(self, command: Command, stdout: Sink, stderr: Sink, cwd: str | None) -> int:
         """Modal runs every command as root, whatever user the image declares."""
         process = await self._sandbox.exec.aio(
-            *command.argv, env=dict(command.env), workdir="/", timeout=self._seconds, text=False
+            *command.argv, env=dict(command.env), workdir=cwd, timeout=self._seconds, text=False
         )
         exiting = asyncio.create_task(_follow(process, stdout, stderr))
         code = await feed_and_wait(_feed(process, command.stdin), exiting)
@@ -112,7 +116,7 @@ class _ModalRemote:
 
     async def save(self, key: str) -> str:
         # With no expiry, since its name would go on pointing at an image that had gone.
-        image = await self._sandbox.snapshot_filesystem.aio(_SAVING_SECONDS, ttl=None)
+        image = await self._sandbox.snapshot_filesystem.aio(SAVING_SECONDS, ttl=None)
         await image.publish.aio(_image_name(key))
         return image.object_id
 

@@ -16,6 +16,9 @@ from evalyard.sandboxes.protocol import Backend, Command, Order, Sink
 if TYPE_CHECKING:
     from vercel.sandbox import Sandbox, SandboxClient
 
+_MB_FOR_EACH_CPU = 2048
+"""The service takes no other proportion."""
+
 
 def vercel_sandbox(
     image: str | None = None, *, base_url: str | None = None, **options: Unpack[HostedOptions]
@@ -42,8 +45,10 @@ class Vercel(Hosted):
     async def _create(self, order: Order, *, name: str, seconds: int, network: bool) -> Remote:
         from vercel.sandbox import NetworkPolicy, SandboxResources, SnapshotSource
 
-        vcpus = math.ceil(self.cpus) if self.cpus else None
-        resources = SandboxResources(vcpus=vcpus, memory=self.memory_mb)
+        vcpus = math.ceil(max(self.cpus or 0, (self.memory_mb or 0) / _MB_FOR_EACH_CPU))
+        resources = (
+            SandboxResources(vcpus=vcpus, memory=vcpus * _MB_FOR_EACH_CPU) if vcpus else None
+        )
         client = self._client()
         try:
             sandbox = await client.create_sandbox(
@@ -52,7 +57,7 @@ class Vercel(Hosted):
                 source=SnapshotSource(snapshot_id=order.image) if order.image else None,
                 tags=order.labels,
                 execution_time_limit=seconds,
-                resources=resources if vcpus or self.memory_mb else None,
+                resources=resources,
                 network_policy=None if network else NetworkPolicy.deny_all(),
                 persistent=False,
             )
@@ -118,14 +123,14 @@ class _VercelRemote:
         self._sandbox = sandbox
         self._seconds = seconds
 
-    async def run(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+    async def run(self, command: Command, stdout: Sink, stderr: Sink, cwd: str | None) -> int:
         # On the session, because the sandbox would quietly start a blank one if this had stopped.
         session = self._sandbox.current_session
         assert session is not None
         done = await session.run_process(
             command.argv[0],
             command.argv[1:],
-            cwd="/",
+            cwd=cwd,
             env=command.env,
             sudo=command.root,
             kill_after=self._seconds,

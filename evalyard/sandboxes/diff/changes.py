@@ -37,6 +37,8 @@ class Changes:
         self.checkpoints = Checkpoints(sandbox, self.ignore)
         self.problem: str | None = None
         """Why there is no diff."""
+        if sandbox.workdir == "/" and ignore is None:
+            self.problem = "No diff was taken, because the workdir is the whole file system."
         self._opened: Checkpoint | None = None
         self._edits: dict[str, list[Edit]] = {}
         """A path has several where the eval changed it between two sends that also did."""

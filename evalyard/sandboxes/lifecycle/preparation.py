@@ -10,6 +10,7 @@ from evalyard.model.settings import Installation
 from evalyard.runtime.digest import digest
 from evalyard.runtime.root import evalyard_home
 from evalyard.runtime.threads import in_thread
+from evalyard.sandboxes.backends.docker_images import OFFLINE_HINT
 from evalyard.sandboxes.backends.options import Options
 from evalyard.sandboxes.protocol import Backend, describe
 from evalyard.sandboxes.sandbox import Sandbox
@@ -75,6 +76,8 @@ class Preparation:
         if result.exit_code:
             how = "took too long" if result.timed_out else f"exited with {result.exit_code}"
             ending = "\n".join((result.stdout + result.stderr).splitlines()[-20:])
+            if self._backend.name == "docker" and sandbox.otlp_host is None:
+                ending += f"\n{OFFLINE_HINT}"
             raise UsageError(f"{what} {how} in the {self._backend.name} sandbox:\n{ending}")
 
 

@@ -9,6 +9,7 @@ from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import Installation
 from evalyard.sandboxes.lifecycle import cleanup, preparation
 from evalyard.sandboxes.protocol import (
+    Adapting,
     Backend,
     Checking,
     Finishing,
@@ -16,6 +17,7 @@ from evalyard.sandboxes.protocol import (
     Listing,
     Notice,
     Order,
+    Renting,
 )
 from evalyard.sandboxes.sandbox import Sandbox
 from evalyard.sandboxes.waiting import to_the_end
@@ -39,6 +41,8 @@ class Supply:
         self._store = store
         self._lifetime = lifetime
         self._notice = notice
+        self._has_spares = not isinstance(backend, Renting)
+        self._others: dict[int, asyncio.Task[Supply]] = {}
         self._preparation = preparation.Preparation(backend, installation)
         self._image: str | None = None
         self._warm: list[tuple[float, asyncio.Task[Sandbox]]] = []
@@ -54,6 +58,8 @@ class Supply:
                 await self._backend.check(self._notice)
             if isinstance(self._backend, Listing) and (dead := await cleanup.sweep(self._backend)):
                 self._notice(f"Destroyed the sandboxes that dead runs had left: {len(dead)}.")
+            if isinstance(self._backend, Renting):
+                await self._backend.try_out(self._lifetime, self._notice)
             if self._preparation and isinstance(self._backend, Imaging):
                 self._image = await self._prepared_image(self._backend)
         except BaseException as error:
@@ -77,7 +83,7 @@ class Supply:
         `base` is where relative `local_dir`s start. Raises `SandboxError` if none would start.
         """
         opening = self._warmed() or self._start()
-        if warm_next:
+        if warm_next and self._has_spares:
             self._warm.append((asyncio.get_running_loop().time(), self._start()))
         try:
             sandbox = await asyncio.shield(opening)
@@ -90,10 +96,30 @@ class Supply:
             self._discard(opening)
             raise
         sandbox.base = base or sandbox.base
-        sandbox.another = self.take
+        sandbox.another = self._another
         return sandbox
 
+    async def _another(self, backend: Backend | None = None) -> Sandbox:
+        """One more for an attempt, from this backend or from another that is checked once."""
+        if backend is None:
+            return await self.take()
+        if id(backend) not in self._others:
+            other = Supply(
+                backend.adapted_to(self._backend) if isinstance(backend, Adapting) else backend,
+                run_id=self._run_id,
+                store=self._store,
+                lifetime=self._lifetime,
+                notice=self._notice,
+            )
+            self._others[id(backend)] = asyncio.create_task(other.__aenter__())
+        return await (await asyncio.shield(self._others[id(backend)])).take()
+
     async def _finish(self) -> None:
+        for entering in self._others.values():
+            entering.cancel()
+        for other in await asyncio.gather(*self._others.values(), return_exceptions=True):
+            if isinstance(other, Supply):
+                await other.__aexit__()
         await asyncio.gather(*self._stopping)
         if isinstance(self._backend, Finishing):
             await self._backend.finish()
@@ -108,9 +134,10 @@ class Supply:
         return None
 
     def _start(self, saving: str | None = None) -> asyncio.Task[Sandbox]:
+        lifetime = self._lifetime * (2 if self._has_spares else 1)
         order = Order(
             labels=cleanup.new_labels(self._run_id),
-            lifetime=preparation.TIME_LIMIT if saving else 2 * self._lifetime,
+            lifetime=preparation.TIME_LIMIT if saving else lifetime,
             image=self._image,
             saving=saving,
         )
