@@ -110,7 +110,7 @@ def read_workbook(file: Path, sheet: str | None, columns: Sequence[str] | None) 
         raise BadData(f"not a valid .xlsx workbook: {error}") from None
     if not filled or not filled[0].start:
         return Table([])
-    grid = filled[0].to_python(preserve_errors=True)
+    grid: Sequence[Sequence[Any]] = filled[0].to_python(preserve_errors=True)
     records = (
         Record(line, [*map(_as_text, cells)])
         for line, cells in enumerate(grid, filled[0].start[0] + 1)

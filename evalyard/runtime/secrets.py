@@ -16,14 +16,21 @@ MASK = "[masked]"
 
 # Names are matched in capitals with `_` between words. Short words count only at the end, so that
 # FIRST_PASS_MODEL and AUTH_MODE are settings. PWD alone is the working folder.
-_PASSWORD_NAME = re.compile(r"PASS(WORD|WD|PHRASE)|((^|_|DB|PG)PASS|_PWD?)(_?\d+)?$")
+_PASSWORD_NAME = re.compile(r"(PASS(WORD|WD|PHRASE)|(^|_|DB|PG)PASS|_PWD?)(_?\d+)?$")
 _KEY_NAME = re.compile(
     r"(^|_|API|APP|ACCESS|SECRET|PRIVATE|LICENSE|MASTER)KEYS?\d*(_|$)|(TOKEN|SECRET)S?\d*(_|$)"
+    r"|PASS(WORD|WD|PHRASE)"
     r"|(^|_)(PAT|AUTH|AUTH_STRING|AUTH_HEADER|AUTHORIZATION|BEARER|JWT|COOKIE|CREDS|CREDENTIALS?"
     r"|WEBHOOK|WEBHOOK_URL)(_?\d+)?$"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 _NOT_A_WORD = re.compile(r"(?=.*[^\W\d_]).*(\d|[^\w .-])")
+_SHORTEST_WORD = 8
+# Stock passwords are no secret, and are common in other text.
+_STOCK_PASSWORDS = re.compile(
+    "password|postgres(ql)?|rabbitmq|minioadmin|localhost|changeme|disabled|required|optional",
+    re.IGNORECASE,
+)
 _LIST_ITEM = re.compile(r"[^\s,;:\"'\[\]]+")
 _SETTING = re.compile(r"(?<![\w-])([\w-]+)=([^;&,\s]+)")
 # A whole value that is a URL may have any character in its password, as people type them.
@@ -69,9 +76,10 @@ def remember(value: str | None) -> None:
 
 
 def _remember_password(value: str) -> None:
-    """People choose short ones too. One that is a plain word or number is common in other text."""
+    """People choose short ones too. The shortest words and numbers are common in other text."""
     remember(value)
-    if MIN_PASSWORD_LENGTH <= len(value) < MIN_LENGTH and _NOT_A_WORD.match(value):
+    shortest = MIN_PASSWORD_LENGTH if _NOT_A_WORD.match(value) else _SHORTEST_WORD
+    if shortest <= len(value) < MIN_LENGTH and not _STOCK_PASSWORDS.fullmatch(value):
         _known.update(forms_of(value))
 
 

@@ -100,6 +100,7 @@ def test_names_that_hold_credentials(name):
         ("OPENAI_API_KEYS", f"sk-other-0123456789, {KEY}", KEY),
         ("OPENAI_API_KEYS", json.dumps(["sk-other-0123456789", KEY]), KEY),
         ("DB_PASS", "s3cr3t!", "s3cr3t!"),
+        ("PGPASSWORD", "swordfish", "swordfish"),
         ("options", {"api_key": KEY}, KEY),
     ],
 )
@@ -136,6 +137,7 @@ def test_innocent_text_is_left_alone(tmp_path):
         "OLLAMA_API_KEY": "not-needed",
         "MAX_TOKENS": "100000",
         "POSTGRES_PASSWORD": "postgres",
+        "PASSWORD_POLICY": "standard",
         "DOCS": "http://localhost:8000/users/bob@example.com?sort=name-and-date",
     }
     remember_variables({**innocent, "API_KEY": KEY})
