@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from pydantic import BaseModel
 
 from evalyard.model.attempt import AttemptResult, Phase
+from evalyard.model.errors import StoreError
 from evalyard.model.events import Event
 from evalyard.model.evidence import (
     Artifact,
@@ -48,6 +49,16 @@ class Table(NamedTuple):
 
     key: tuple[str, ...]
     columns: dict[str, str]
+
+
+def check_format(stated: object, file: object) -> int:
+    """The version that a file states, unless it is one that this release cannot read."""
+    if str(stated) not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise StoreError(
+            f"{file} is in version {stated} of the store's format, and this release reads up to "
+            f"version {FORMAT_VERSION}. To open it, upgrade Evalyard."
+        )
+    return int(str(stated))
 
 
 def _sql_type(annotation: Any) -> str:

@@ -10,6 +10,7 @@ from evalyard.model.run import RunRecord
 from evalyard.results.store import layout
 from evalyard.results.store.backends.protocol import StoreBackend
 from evalyard.results.store.engine import file_list, literal
+from evalyard.results.store.formats import stored_rows
 from evalyard.results.store.journal import current_lines, is_of_attempt
 from evalyard.results.store.rows import run_row
 from evalyard.results.store.schema import ATTEMPT_TABLES, TABLES
@@ -59,7 +60,7 @@ def _copy(place: StoreBackend, run: RunRecord, folder: str, scratch: Path) -> St
 
 def select(table: str, files: Sequence[Path], journals: Sequence[Staged]) -> str:
     """SQL for the rows in these Parquet files, as replaced and added to by these journals."""
-    stored = f"read_parquet({file_list(files)}, union_by_name = true, hive_partitioning = false)"
+    stored = stored_rows(table, files) if files else ""
     parts = [_no_rows(table)]
     if added := _journalled(table, journals):
         parts.append(added)

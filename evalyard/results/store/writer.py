@@ -3,6 +3,8 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from pydantic_core import from_json, to_json
+
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.model.run import RunRecord
@@ -11,6 +13,7 @@ from evalyard.results.store.backends.folder import Folder
 from evalyard.results.store.backends.protocol import StoreBackend, reporting
 from evalyard.results.store.journal import Journal, results_in
 from evalyard.results.store.sanitize import sanitize_model
+from evalyard.results.store.schema import FORMAT_KEY, FORMAT_VERSION, check_format
 from evalyard.runtime.digest import digest
 
 
@@ -60,6 +63,13 @@ class Store:
                         recovered.append(run)
         return recovered
 
+    def check_format(self) -> None:
+        """Raises `StoreError` if a later release, with a newer format, made the newest run."""
+        from evalyard.results.store.formats import by_version
+
+        with reporting(self.place, "read"):
+            by_version(self.place.fetch(self.place.entries(f"{layout.RESULTS}/runs")[-1:]))
+
     def stamp(self) -> str:
         """Text that changes when the content does, or a run dies. It is cheap enough to poll."""
         with reporting(self.place, "read"):
@@ -94,7 +104,9 @@ class RunWriter(Journal):
 
     def update(self, run: RunRecord) -> None:
         """Replaces the run's record."""
-        content = sanitize_model(run).model_dump_json().encode()
+        content = to_json(
+            {FORMAT_KEY: FORMAT_VERSION, **sanitize_model(run).model_dump(mode="json")}
+        )
         with reporting(self._place, "written"):
             self._place.write(layout.record_file(self._folder), content)
 
@@ -128,8 +140,11 @@ def read_record(place: StoreBackend, folder: str) -> RunRecord | None:
     name = layout.record_file(folder)
     content = place.read(name)
     try:
-        return None if content is None else RunRecord.model_validate_json(content)
-    except ValueError:
+        if content is None:
+            return None
+        check_format(from_json(content).get(FORMAT_KEY, 1), f"{place.location}/{name}")
+        return RunRecord.model_validate_json(content)
+    except (ValueError, AttributeError):
         raise StoreError(
             f"{place.location}/{name} is damaged. Move its folder out of the store to go on."
         ) from None
