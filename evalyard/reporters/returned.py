@@ -32,7 +32,7 @@ class RunResult(RunSummary):
 
         query = "from attempts order by experiment, eval_id, attempt"
         with Results(self._store) as results:
-            return results.only(self.run_id).execute(query).to_arrow_table()
+            return results.only(self.run_id).sql(query).to_arrow_table()
 
     def __repr__(self) -> str:
         parts = (overview.render(one, overview.troubled(one), _LISTED) for one in self.experiments)
