@@ -2,8 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple
+
+import h11
 
 CHUNK = 2**16
 
@@ -25,6 +28,20 @@ def over_streams(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
         await writer.drain()
 
     return Connection(partial(reader.read, CHUNK), send)
+
+
+async def next_event(http: h11.Connection, connection: Connection) -> object:
+    """The next part of an HTTP message, read as far as it takes."""
+    while (event := http.next_event()) is h11.NEED_DATA:
+        http.receive_data(await connection.receive())
+    return event
+
+
+async def forward(host: str, port: int, client: Connection) -> None:
+    """Joins the client to a server of this host's."""
+    reader, writer = await asyncio.open_connection(host, port)
+    with closing(writer):
+        await splice(client, over_streams(reader, writer))
 
 
 async def splice(client: Connection, server: Connection) -> None:

@@ -17,7 +17,7 @@ from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.commands import CommandOptions, CommandResult, Commands
 from evalyard.sandboxes.globs import DEFAULT_IGNORE, globs
 from evalyard.sandboxes.lifecycle import cleanup
-from evalyard.sandboxes.network.hosts import checked_host
+from evalyard.sandboxes.network.hosts import ANY_HOST, checked_host
 from evalyard.sandboxes.network.ports import open_port
 from evalyard.sandboxes.protocol import Keeping, Logging, Machine, Process
 from evalyard.sandboxes.sources import SourceFiles, read_sources
@@ -133,17 +133,20 @@ class Sandbox:
         return await open_port(self.machine, handler, self.resources)
 
     async def allow_hosts(self, hosts: Iterable[str]) -> None:
-        """From now on, a sandbox with no network can open connections to these hosts only."""
+        """From now on, a sandbox with no network can open connections to these hosts only.
+
+        The entries are those of `allow_hosts=`, or `"*"` for every public address. Only commands
+        that start after the first call know of the proxy.
+        """
         from evalyard.sandboxes.network import proxy
 
-        hosts = [checked_host(host) for host in _names(hosts)]
+        hosts = [host if host == ANY_HOST else checked_host(host) for host in _names(hosts)]
         if self.has_network:
             raise AuthoringError("allow_hosts needs a sandbox that was made with network=False.")
-        if self._proxy is None and hosts:
+        if self._proxy is None:
             self._proxy = proxy.Proxy()
             self.commands.env |= proxy.variables(await self.open_port(self._proxy.serve))
-        if self._proxy:
-            self._proxy.hosts = hosts
+        self._proxy.hosts = hosts
 
     async def read_file(self, path: StrPath) -> str:
         return (await self.download_file(path)).decode(errors="replace")

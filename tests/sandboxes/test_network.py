@@ -101,7 +101,7 @@ async def test_only_allowed_hosts_are_reached(backend, monkeypatch):
         async with Supply(backend, run_id="test", store=os.devnull, lifetime=300) as supply:
             sandbox = await supply.take()
             first = await sandbox.run_command("python3", ["-c", FETCH, allowed, other])
-            await sandbox.allow_hosts([])
+            await sandbox.allow_hosts(["*"])  # Which is not this host.
             second = await sandbox.run_command("python3", ["-c", FETCH, allowed])
     finally:
         await asyncio.gather(*(asyncio.to_thread(server.stop) for server in servers))

@@ -16,7 +16,7 @@ from evalyard.adapters.tracing.otlp import parse_export
 from evalyard.adapters.tracing.receiver import MAX_BODY
 from evalyard.adapters.tracing.traces import Traces
 from evalyard.model.attempt import AttemptKey
-from evalyard.model.errors import UsageError
+from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.settings import TelemetrySettings
 
 KEY = AttemptKey("run", "experiment", "eval", 0)
@@ -31,7 +31,9 @@ def agent(**options):
 @asynccontextmanager
 async def receiving(**options):
     async with Traces(None, print) as traces, httpx.AsyncClient(timeout=60) as client:
-        trace = await traces.open(agent(**options), SimpleNamespace(otlp_host="127.0.0.1"), KEY)
+        trace = await traces.open(
+            agent(**options), SimpleNamespace(otlp_host="127.0.0.1", has_network=True), KEY
+        )
         try:
             yield trace, lambda **request: client.post(trace.telemetry.endpoint, **request)
         finally:
@@ -157,10 +159,13 @@ async def test_a_mapper_that_raises_is_only_a_diagnostic():
 
 
 async def test_a_sandbox_that_cannot_reach_this_host_is_not_traced_and_says_so_once():
-    notices = []
+    async def open_port(handler):
+        raise SandboxError("The image has no relay.")
+
+    notices, sandbox = [], SimpleNamespace(otlp_host=None, has_network=False, open_port=open_port)
     async with Traces(None, notices.append) as traces:
         for _ in range(2):
-            assert await traces.open(agent(), SimpleNamespace(otlp_host=None), KEY) is None
+            assert await traces.open(agent(), sandbox, KEY) is None
 
     [notice] = notices
     assert "mine is not traced" in notice

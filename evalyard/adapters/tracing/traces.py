@@ -5,14 +5,16 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from evalyard.adapters.agent import Agent
 from evalyard.adapters.tracing.attempt import AttemptTrace
 from evalyard.model.attempt import AttemptKey
-from evalyard.model.errors import UsageError
+from evalyard.model.errors import SandboxError, UsageError
 from evalyard.model.evidence import Span
 from evalyard.model.settings import TelemetrySettings
+from evalyard.runtime.connections import forward
 
 if TYPE_CHECKING:
     from evalyard.adapters.tracing.receiver import Receiver
@@ -60,7 +62,7 @@ class Traces:
     ) -> AttemptTrace | None:
         """The trace of a try, which replaces an earlier try's. `None` when it is not traced."""
         if sandbox is not None:
-            return await self._open_own(agent, sandbox.otlp_host) if agent.tracing else None
+            return await self._open_own(agent, sandbox) if agent.tracing else None
         return self._open_shared(agent, key) if agent.tracing or self._configured else None
 
     async def drain(self, experiment: str | None = None) -> dict[AttemptKey, tuple[Span, ...]]:
@@ -87,20 +89,21 @@ class Traces:
         # An export in the middle of a turn says nothing about the rest of that turn.
         return not trace.has_roots or self._last_export < trace.collected_at - _QUIET_S
 
-    async def _open_own(self, agent: Agent, otlp_host: str | None) -> AttemptTrace | None:
-        from evalyard.adapters.tracing.receiver import Receiver
+    async def _open_own(self, agent: Agent, sandbox: "Sandbox") -> AttemptTrace | None:
+        from evalyard.adapters.tracing.receiver import LOOPBACK, Receiver
 
-        host = self._settings.host or otlp_host
-        if host is None:
-            self._say_once(
-                f"{agent.name} is not traced, because its sandbox cannot reach this host. "
-                'If it can, name the host: define_config(telemetry={"host": ...}).'
-            )
-            return None
+        host = (self._settings.host or sandbox.otlp_host) if sandbox.has_network else None
         trace = AttemptTrace(agent, {})
-        listener = await asyncio.to_thread(self._listen, None, otlp_host)
+        listener = await asyncio.to_thread(self._listen, None, sandbox.otlp_host)
         with listener:
-            trace.export_to(_endpoint(host, listener.getsockname()[1]))
+            address, port = listener.getsockname()[:2]
+            if host is None:
+                try:
+                    host, port = LOOPBACK, await sandbox.open_port(partial(forward, address, port))
+                except SandboxError as error:
+                    self._say_once(f"{agent.name} is not traced. {error}")
+                    return None
+            trace.export_to(_endpoint(host, port))
             trace.receiver = Receiver(
                 listener.dup(), lambda _, spans: trace.add(spans), lambda _, why: trace.note(why)
             )

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalyard.model.errors import SandboxError
+from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.backends.pipes import Pipes, relay
 from evalyard.sandboxes.processes import TAG, Running, with_descendants
 from evalyard.sandboxes.protocol import Command, Layout, Process, Sink
@@ -104,12 +105,28 @@ class LocalMachine:
 
         return await pipes.attach(wait, report.close)
 
+    async def listen(self) -> socket.socket:
+        """The supervisor makes the socket in the sandbox's network, and hands it over."""
+        near, far = socket.socketpair()
+        with near:
+            near.settimeout(30)
+            try:
+                with far:
+                    self._send([], {}, [far.fileno()])
+                _, [listener], *_ = await in_thread(socket.recv_fds, near, 1, 1)
+            except (OSError, ValueError) as error:
+                raise SandboxError(_GONE) from error
+        os.set_inheritable(listener, False)
+        return socket.socket(fileno=listener)
+
     def _request(self, command: Command, fds: list[int]) -> None:
         if self._user is not None:
             for fd in fds[:3]:
                 os.fchown(fd, self._user, self._user)  # Or /dev/stdout could not be opened.
-        env = {**self._env, **command.env}
-        request = marshal.dumps(([*map(os.fsencode, command.argv)], env))
+        self._send([*map(os.fsencode, command.argv)], {**self._env, **command.env}, fds)
+
+    def _send(self, argv: list[bytes], env: dict[str, str], fds: list[int]) -> None:
+        request = marshal.dumps((argv, env))
         socket.send_fds(self._socket, [len(request).to_bytes(4)], fds)
         self._socket.sendall(request)
 

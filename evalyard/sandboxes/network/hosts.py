@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
+ANY_HOST = "*"
+"""Every public address, on any port."""
+
 _WEB_PORTS = (80, 443)
 _ENTRY = re.compile(r"((?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])\.?(?::(\d{1,5}))?")
 
@@ -25,8 +28,9 @@ def checked_host(entry: str) -> str:
 
 
 def is_allowed(entries: Iterable[str], host: str, port: int) -> bool:
-    """An entry without a port stands for ports 80 and 443."""
-    return any(_matches(entry, host.lower().removesuffix("."), port) for entry in entries)
+    """Whether an entry names it. One without a port stands for ports 80 and 443."""
+    named = (entry for entry in entries if entry != ANY_HOST)
+    return any(_matches(entry, host.lower().removesuffix("."), port) for entry in named)
 
 
 def _matches(entry: str, host: str, port: int) -> bool:

@@ -4,13 +4,14 @@ import asyncio
 import base64
 from collections.abc import Sequence
 from contextlib import closing
+from ipaddress import ip_address
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import h11
 
-from evalyard.runtime.connections import Connection, over_streams, splice
-from evalyard.sandboxes.network.hosts import is_allowed
+from evalyard.runtime.connections import Connection, next_event, over_streams, splice
+from evalyard.sandboxes.network.hosts import ANY_HOST, is_allowed
 
 _CONNECT_SECONDS = 30
 _REPLACED = (b"host", b"connection", b"proxy-connection", b"proxy-authorization")
@@ -32,10 +33,14 @@ class Proxy:
                 raise ValueError("it is no request to a proxy")
         except (h11.ProtocolError, ValueError) as error:
             return await _refuse(client, 400, f"The request is malformed: {error}")
-        if not is_allowed(self.hosts, host, port):
+        onward, target = _own_proxy(url), None
+        if is_allowed(self.hosts, host, port):
+            target = host
+        elif ANY_HOST in self.hosts:
+            target = await _public_address(host, resolved_onward=onward is not None)
+        if target is None:
             return await _refuse(client, 403, f"{host}:{port} is not in allow_hosts")
-        onward = _own_proxy(url)
-        address = (onward.hostname, onward.port or 80) if onward else (host, port)
+        address = (onward.hostname, onward.port or 80) if onward else (target, port)
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 secure = onward is not None and onward.scheme == "https"
@@ -62,11 +67,20 @@ def variables(port: int) -> dict[str, str]:
 async def _read_head(client: Connection) -> tuple[h11.Request, bytes]:
     """The request's line and headers, and what has come after them."""
     parser = h11.Connection(h11.SERVER)
-    while (event := parser.next_event()) is h11.NEED_DATA:
-        parser.receive_data(await client.receive())
+    event = await next_event(parser, client)
     if not isinstance(event, h11.Request):
         raise ConnectionResetError
     return event, parser.trailing_data[0]
+
+
+async def _public_address(host: str, resolved_onward: bool) -> str | None:
+    """The address to connect to, unless the name leads to this host or its private network."""
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None)
+    except (OSError, ValueError):
+        return host if resolved_onward else None
+    addresses = [str(entry[4][0]) for entry in found]
+    return addresses[0] if all(ip_address(one).is_global for one in addresses) else None
 
 
 def _own_proxy(url: SplitResult) -> SplitResult | None:
