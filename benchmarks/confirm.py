@@ -1,6 +1,6 @@
 """Simulates nights of `run --confirm` against the real confirmation logic.
 
-    python benchmarks/confirm.py [--nights 2000] [--seed 0]
+    python -m benchmarks.confirm [--nights 2000] [--seed 0]
 
 Each night is independent: a fresh history is drawn, then some evals are changed. The figures
 depend on the seed and not on the machine.
@@ -11,7 +11,9 @@ import random
 from dataclasses import dataclass
 from statistics import fmean, quantiles
 
-from evalyard.results.analysis.reruns import Inquiry, Past, Tonight, total
+from benchmarks.simulation import play
+from evalyard.flows.strategies.confirm import Inquiry
+from evalyard.results.analysis.confirm import Past, Tonight, total
 from evalyard.results.analysis.statistics import Score
 
 SUITE = (0.98,) * 140 + (0.8,) * 40 + (0.5,) * 20
@@ -75,13 +77,7 @@ def simulate(scenario: Scenario, chance: random.Random) -> Night:
         tonight[name] = Tonight("failed" if planned.failures else "passed", planned)
 
     inquiry = Inquiry(tonight, pasts)
-    attempts = len(before) * scenario.runs
-    while wanted := inquiry.next_round():
-        for name, count in wanted.items():
-            attempts += count
-            for _ in range(count):
-                inquiry.record(name, passed=chance.random() < now[name])
-
+    attempts = len(before) * scenario.runs + play(inquiry, lambda _, name: now[name], chance)
     found = inquiry.findings()
     failing = {name for name in tonight if tonight[name].verdict == "failed"} - set(found.excused)
     named = len(broken.intersection(found.regressed))

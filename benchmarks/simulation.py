@@ -10,11 +10,21 @@ from pathlib import Path
 from evalyard.flows.strategies.protocol import Strategy, follow
 
 
+def drive(strategy: Strategy, make_attempts: Callable) -> None:
+    """`follow`, for attempts that take no time. Nothing in it waits, so it needs no event loop."""
+
+    async def at_once(side, counts):
+        return make_attempts(side, counts)
+
+    with suppress(StopIteration):
+        follow(strategy, at_once).send(None)
+
+
 def play(strategy: Strategy, rate: Callable[[str, str], float], chance: random.Random) -> int:
     """`rate` takes a side and an eval id. Gives how many attempts the strategy asked for."""
     made = 0
 
-    async def make_attempts(side, counts):
+    def make_attempts(side, counts):
         nonlocal made
         made += sum(counts.values())
         return [
@@ -23,8 +33,7 @@ def play(strategy: Strategy, rate: Callable[[str, str], float], chance: random.R
             for _ in range(count)
         ]
 
-    with suppress(StopIteration):  # Nothing in it waits, so it needs no event loop.
-        follow(strategy, make_attempts).send(None)
+    drive(strategy, make_attempts)
     return made
 
 

@@ -2,6 +2,7 @@ from .adapters.agent import define_agent as define_agent
 from .adapters.agent import define_sandbox_agent as define_sandbox_agent
 from .adapters.context import AgentContext as AgentContext
 from .api import arun as arun
+from .api import bisect as bisect
 from .api import run as run
 from .authoring.context import EvalContext as EvalContext
 from .authoring.definitions import define_config as define_config

@@ -6,6 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, redirect_stdout
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TextIO, overload
 
@@ -13,10 +14,12 @@ from evalyard.authoring.definitions import Eval, Experiment
 from evalyard.flows.options import RunOptions
 from evalyard.flows.pending import PendingAttempts, only_failed, pending_attempts
 from evalyard.flows.run import run_plan
+from evalyard.model.against import Bisection
+from evalyard.model.checking import build
 from evalyard.model.errors import UsageError
 from evalyard.project.loading import open_project
 from evalyard.project.objects import Selection
-from evalyard.project.plan import Plan, Project
+from evalyard.project.plan import Plan, Project, Request
 from evalyard.project.planning import make_plan
 from evalyard.reporters.console import Console
 from evalyard.reporters.returned import DryRun, RunResult
@@ -114,6 +117,59 @@ async def arun(
             dry = DryRun(experiments=tuple(each.describe() for each in pending))
             print(dry.model_dump_json() if asked.as_json else dry, file=out, flush=True)
             return dry
+
+
+def bisect(
+    experiment: str,
+    eval: str,
+    *,
+    good: str,
+    bad: str = "HEAD",
+    budget: float | None = None,
+    timeout: float | None = None,
+    quiet: bool = False,
+    project: Folder = None,
+) -> Bisection:
+    """Finds the commit that broke an eval, as `evalyard bisect` does.
+
+    Args:
+        experiment: The experiment's id.
+        eval: The eval's id.
+        good: A git ref at which the eval worked.
+        bad: A later one at which it does worse.
+        budget: US dollars that the search may spend. Default: the experiment's `budget`.
+        timeout: Seconds per attempt.
+        quiet: Show no progress.
+        project: The project's root. Default: the nearest one upward.
+
+    Returns:
+        The `commit`, its `probability` and the number of `attempts`. When it cannot tell,
+        `commit` is `None` and `reason` says why.
+    """
+    fields = {"selector": experiment, "filters": [eval], "budget": budget, "timeout": timeout}
+    request = build(Request, "evalyard bisect", fields)
+
+    async def search() -> Bisection:
+        async with _one_run_at_a_time():
+            with open_project(project) as loaded:
+                plan = after_stored_runs(_of_one_eval(make_plan(loaded, request), eval))
+                from evalyard.flows import bisecting
+
+                return await bisecting.bisect(plan, good, bad, Console(quiet, sys.stdout))
+
+    return run_loop(search())
+
+
+def _of_one_eval(plan: Plan, eval: str) -> Plan:
+    """Without reporters, which would put the search in place of the last run's report."""
+    first = plan.experiments[0]
+    if len(plan.experiments) > 1:
+        raise UsageError(f"bisect takes one experiment, such as {first.id}, and not a group.")
+    if len(first.evals) > 1 and not (first := first.only({eval})).evals:
+        example = plan.experiments[0].evals[0].id
+        raise UsageError(f"Several evals start with {eval!r}. Name one, such as {example}.")
+    config = plan.project.config.model_copy(update={"reporters": ()})
+    return replace(plan, experiments=(first,), project=replace(plan.project, config=config))
 
 
 def _plan(

@@ -20,6 +20,7 @@ COMMANDS = {
     "show": "Print a run, or an eval's attempts.",
     "report": "Print a run's pass rates, intervals and costs.",
     "compare": "Say whether B is worse than A, or whether it is noise.",
+    "bisect": "Find the commit that broke an eval, even a flaky one.",
     "accept": "Take an eval's present behaviour as the new normal.",
     "rescore": "Run today's assertions against a run's recorded turns.",
     "sql": "Query the store with DuckDB.",

@@ -27,6 +27,7 @@ def command(
     resume: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     dry: bool = False,
     confirm: bool | None = None,
+    against: str | None = None,
     watch: bool = False,
     processes: int | None = None,
     work_pool: str | None = None,
@@ -69,6 +70,8 @@ def command(
         Say what would run, and why.
     confirm
         Rerun what did worse than its history, to tell a regression from flakiness.
+    against
+        Fail only on what is worse than on this git ref, stored run or other experiment.
     watch
         Stay, and rerun what a saved file affects.
     processes

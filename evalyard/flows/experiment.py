@@ -1,10 +1,9 @@
 """The flow `evalyard-experiment`: one experiment's part in a run."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prefect import State, flow, get_client
 from prefect.states import Cancelled, Completed, Failed
@@ -23,12 +22,14 @@ from evalyard.flows.scheduler import Scheduler
 from evalyard.flows.stops import INTERRUPTED, Budget
 from evalyard.model.errors import UsageError
 from evalyard.model.summary import RunSummary
-from evalyard.results.analysis.wording import counted
 from evalyard.runtime import signals
 from evalyard.runtime.owners import owner
 from evalyard.runtime.terminal import printable
 from evalyard.runtime.threads import in_thread
 from evalyard.tasks.services import Services
+
+if TYPE_CHECKING:
+    from evalyard.flows.reruns import FollowUp
 
 
 class ExperimentRun:
@@ -40,7 +41,9 @@ class ExperimentRun:
         services: Services,
         interrupts: Interrupts,
         events: EventSink,
+        follow_up: "FollowUp | None",
     ) -> None:
+        self.follow_up = follow_up
         self.recorder = recorder
         self.services = services
         self.interrupts = interrupts
@@ -75,8 +78,8 @@ async def experiment_flow(run: ExperimentRun) -> State[Any]:
             await declare_limits(experiment, run.services.notice_once)
             with run.interrupts.calling(partial(scheduler.halt, INTERRUPTED)):
                 await _make_planned_attempts(run)
-                if experiment.settings.confirm and not scheduler.stop:
-                    await _confirm(run)
+                if not scheduler.stop:
+                    await _follow_up(run)
             for key, spans in (await run.services.traces.drain(experiment.id)).items():
                 recorder.writer.append_spans(key, spans)
             summary = await recorder.finish(scheduler.ending)
@@ -108,30 +111,12 @@ async def _make_planned_attempts(run: ExperimentRun) -> None:
     await run.scheduler.cancel_dropped(run.recorder.rest)
 
 
-async def _confirm(run: ExperimentRun) -> None:
-    from evalyard.results.analysis.confirm import Confirmation
-    from evalyard.results.store.reader import Results
+async def _follow_up(run: ExperimentRun) -> None:
+    if run.follow_up or run.recorder.experiment.settings.confirm:
+        from evalyard.flows.reruns import Reruns, confirm
 
-    recorder = run.recorder
-
-    def begin() -> Confirmation:
-        with Results(recorder.result_store) as results:
-            return Confirmation(results, recorder.record)
-
-    confirmation = await in_thread(begin)
-    made: Counter[str] = Counter()
-    first = max(recorder.experiment.settings.runs, recorder.pending.numbers_used)
-    while not run.scheduler.stop and (extra := confirmation.next_round()):
-        if not made:
-            evals = counted(len(extra), "eval")
-            run.services.notice(f"Rerunning {evals} that did worse than usual.")
-        wanted = [
-            (recorder.evals[id], first + made[id] + n) for id in extra for n in range(extra[id])
-        ]
-        made.update(extra)
-        for result in await run.scheduler.run(wanted, "confirm"):
-            confirmation.record(result)
-    recorder.update(findings=confirmation.findings())
+        reruns = Reruns(run.recorder, run.scheduler, run.services, run.interrupts, run.events)
+        await (run.follow_up or confirm)(reruns)
 
 
 async def run_experiments(
@@ -139,11 +124,14 @@ async def run_experiments(
     services: Services,
     interrupts: Interrupts,
     events: EventSink,
+    follow_up: "FollowUp | None",
 ) -> None:
     """Runs the flow once for each experiment, side by side, until all are stored."""
     tidying = asyncio.create_task(best_effort(asyncio.gather(close_flow_runs(), events.tidy())))
     warming = asyncio.create_task(in_thread(_warm_duckdb))
-    runs = [ExperimentRun(recorder, services, interrupts, events) for recorder in recorders]
+    runs = [
+        ExperimentRun(recorder, services, interrupts, events, follow_up) for recorder in recorders
+    ]
     if services.plan.request.max_concurrency == 1:
         for run in runs:
             await _run_experiment(run)

@@ -39,6 +39,8 @@ class RunOptions(Request):
             raise UsageError("--resume takes no selector, --failed, --force or --watch.")
         if asked.watch and asked.failed:
             raise UsageError("--watch reruns what a save affects, so it does not go with --failed.")
+        if asked.against is not None and (asked.confirm or asked.watch):
+            raise UsageError("--against does not go with --confirm, which it replaces, or --watch.")
         return asked
 
     @property

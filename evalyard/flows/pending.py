@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from evalyard.model.against import Bisection
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
 from evalyard.project.digests import changed_input
@@ -30,12 +31,15 @@ class PendingAttempts:
     spent: float = 0.0
     numbers_used: int = 0
     """Confirming attempts are numbered after the planned ones and after these."""
+    bisection: Bisection | None = None
+    """The search that the run is to make, in place of any planned attempt."""
 
     @property
     def has_work(self) -> bool:
         """A run that stopped while it was confirming has work, though no planned attempt."""
         stopped = self.earlier is not None and self.earlier.status != "completed"
-        return bool(self.wanted) or (stopped and self.experiment.settings.confirm)
+        follows_up = self.experiment.settings.confirm or self.experiment.settings.against
+        return bool(self.wanted or self.bisection or (stopped and follows_up))
 
     def describe(self) -> DryExperiment:
         running = {each.id for each, _ in self.wanted}
@@ -95,6 +99,8 @@ def _why_never_reused(experiment: ExperimentPlan, force: bool) -> str | None:
         return "--force"
     if experiment.from_memory:
         return "some of its code was in memory before the run, so no file vouches for it"
+    if experiment.settings.against:
+        return "--against needs fresh attempts"
     if experiment.settings.confirm:
         return "--confirm needs fresh attempts"
     return "the agent states no revision" if experiment.settings.revision is None else None

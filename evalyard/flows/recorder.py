@@ -57,7 +57,8 @@ class ExperimentRecorder:
 
     async def store(self, result: AttemptResult) -> None:
         await append(self.result_store, self.writer, result)
-        self.report(result)
+        if result.purpose in ("planned", "confirm"):  # The rest are not the experiment's own.
+            self.report(result)
 
     def report(self, result: AttemptResult) -> None:
         """Tells the reporters of a result that is stored."""
@@ -96,15 +97,16 @@ class ExperimentRecorder:
         if earlier := self.pending.earlier:
             now |= {"status": "running", "stop_message": None}
             if self.pending.has_work:
-                now |= {"ended_at": None, "findings": None}
+                now |= {"ended_at": None, "findings": None, "base": None}
             return earlier.model_copy(update=now)
         return RunRecord(
             run_id=self.plan.run_id,
             experiment=experiment.id,
             started_at=datetime.now(UTC),
             git_commit=_git_commit(self.plan.project.root, self.plan.run_id),
-            eval_ids=tuple(self.evals),
-            filtered=experiment.filtered,
+            eval_ids=() if self.pending.bisection else tuple(self.evals),
+            bisection=self.pending.bisection,
+            filtered=experiment.filtered or bool(self.pending.bisection),
             reused=len(self.pending.reused),
             **now,
         )

@@ -13,9 +13,9 @@ from evalyard.results.store.reader import Results
 from evalyard.results.store.writer import Store
 
 _MUST_STAY = ("runs", "early_exit", "strict")
-_MAY_CHANGE = ("max_concurrency", "budget", "confirm")
+_MAY_CHANGE = ("max_concurrency", "budget", "confirm", "against")
 _ATTEMPTS = """
-    select eval_id, attempt, outcome, error_kind, fingerprint, inputs,
+    select eval_id, attempt, purpose, outcome, error_kind, fingerprint, inputs,
         if(cached_from is null, spent_usd, null) as spent_usd
     from attempts where experiment = ?
 """
@@ -33,6 +33,8 @@ def resume(
         records = results.runs(run_id=run_id)
         if any(record.rescored_from for record in records):
             raise UsageError(f"Run {run_id} was made by `rescore`, so it has no attempts to make.")
+        if any(record.bisection for record in records):
+            raise UsageError(f"Run {run_id} was made by `bisect`. Start that again instead.")
         plans = [make_plan(project, _request_of(record, request)) for record in records]
         pending = [
             _rest(results.only(run_id), record, plan.experiments[0])
@@ -63,6 +65,8 @@ def _progress(record: RunRecord) -> object:
 
 def _request_of(record: RunRecord, request: Request) -> Request:
     stored = record.settings.model_dump(include={*_MUST_STAY, *_MAY_CHANGE})
+    if record.base:  # `latest` or a branch may mean something else by now.
+        stored["against"] = record.base.run_id or record.base.commit or record.base.base
     if record.timeout_override is not None:
         stored["timeout"] = record.timeout_override
     return Request.model_validate(
@@ -80,6 +84,8 @@ def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Pe
     for row in results.rows(_ATTEMPTS, [record.experiment]):
         id = row["eval_id"]
         spent, used = spent + row.get("spent_usd", 0), max(used, row["attempt"] + 1)
+        if row["purpose"] == "base":
+            continue
         if "outcome" in row and row.get("error_kind") != "infra":
             changed = changed_input(row.get("inputs", {}), doubtful=False)
             if changed or row["fingerprint"] != evals[id].fingerprint:

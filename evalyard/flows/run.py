@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalyard.flows.connection import connect
 from evalyard.flows.interrupts import Interrupts
@@ -21,21 +21,33 @@ from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.lifecycle.cleanup import clear_up
 from evalyard.tasks.services import Services
 
+if TYPE_CHECKING:
+    from evalyard.flows.reruns import FollowUp
 
-async def run_plan(plan: Plan, pending: Sequence[PendingAttempts], console: Console) -> RunSummary:
+
+async def run_plan(
+    plan: Plan,
+    pending: Sequence[PendingAttempts],
+    console: Console,
+    follow_up: "FollowUp | None" = None,
+) -> RunSummary:
     """Makes the pending attempts, in one flow run for each experiment, and sums up the run."""
     if not any(each.has_work for each in pending):
         async with open_run(plan, pending, console) as run:
             return await run.finish()
-    async with connect() as events:
+    async with connect() as events, AsyncExitStack() as stack:
         with paused_collector():
             from evalyard.flows.deployments.checks import check_deployment
             from evalyard.flows.experiment import run_experiments
 
         check_deployment(plan)
+        if plan.request.against:
+            from evalyard.flows.against import open_base
+
+            follow_up = stack.enter_context(open_base(plan, plan.request.against))
         async with open_run(plan, pending, console) as run:
             busy = [recorder for recorder in run.recorders if recorder.pending.has_work]
-            flows = run_experiments(busy, run.services, run.interrupts, events)
+            flows = run_experiments(busy, run.services, run.interrupts, events, follow_up)
             await run.interrupts.on_cancellation(flows)
             return await run.finish()
 
@@ -92,7 +104,7 @@ async def open_run(
         dispatcher = Dispatcher([console, *plan.project.config.reporters], console.notice)
         reporters = await stack.enter_async_context(dispatcher)
         reporters.run_start(plan, _evals_reporters(plan))
-        if earlier:
+        if earlier or any(each.bisection for each in pending):
             console.expect(sum(len(each.wanted) for each in pending))
         recorders = []
         for each in pending:

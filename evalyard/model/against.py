@@ -10,6 +10,7 @@ from evalyard.model.scores import ScoreChange
 FindingKind = Literal["regressed", "flaky", "failing_on_both", "undecided"]
 BaseVerdict = Literal["worse", "no regression", "same code", "inconclusive"]
 BaseObstacle = Literal["unloadable", "passes_nothing", "leaked", "same_service", "same_install"]
+BisectReason = Literal["unchanged", "same_code", "skipped", "unsure", "interrupted"]
 
 
 class EvalFinding(StoredModel):
@@ -68,7 +69,7 @@ class Bisection(StoredModel):
     probability: float = 0.0
     """That the culprit is among `suspects`."""
     attempts: int = 0
-    reason: Literal["unchanged", "same_code", "skipped", "unsure"] | None = "unsure"
+    reason: BisectReason | None = None
     suspects: tuple[str, ...] = ()
     """The likeliest culprit, after the commits just before it that could not be tried."""
     rates: tuple[float, float] | None = None

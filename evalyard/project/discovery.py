@@ -1,7 +1,7 @@
 """Finds a project's evals and experiments, and gives them their ids."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,11 +18,11 @@ from evalyard.runtime.root import project_relative
 _SUFFIX = "_eval.py"
 
 
-def discover_evals(project: Project) -> list[Case]:
-    """Every eval, in discovery order."""
+def discover_evals(project: Project, files: Sequence[Path] = ()) -> list[Case]:
+    """Every eval in discovery order, or only those of some `files`."""
     folder = project.root / "evals"
     cases: dict[str, Case] = {}
-    for path in _files(folder, _SUFFIX):
+    for path in files or _files(folder, _SUFFIX):
         file, module = project_relative(path), import_file(path)
         source = digest(path.read_bytes())
         stem = path.relative_to(folder).as_posix().removesuffix(_SUFFIX)

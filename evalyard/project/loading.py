@@ -29,9 +29,10 @@ def open_project(folder: str | Path | None, *, or_here: bool = False) -> Iterato
     """
     global _loaded
     root, outer = _find_root(folder, or_here), _loaded
+    variables = dict(os.environ)
     try:
         with restoring_environment(), visit(root) as preloaded:
-            yield replace(load_project(root), preloaded=preloaded)
+            yield replace(load_project(root), preloaded=preloaded, variables=variables)
     finally:
         _loaded = outer
 

@@ -1,6 +1,6 @@
 """The plan: everything about a run, resolved once and passed on whole."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -33,6 +33,7 @@ class Request(InputModel):
     early_exit: bool | None = None
     strict: bool | None = None
     confirm: bool | None = None
+    against: Annotated[str, Field(min_length=1)] | None = None
     keep_sandbox: bool = False
     classify: bool = False
     processes: PositiveInt | None = None
@@ -54,6 +55,8 @@ class Project:
     """An absolute folder or an fsspec URL."""
     preloaded: frozenset[str] = frozenset()
     """The project files that the caller had imported before, and that the run shares with it."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The environment as it was before `.env` and the project's code added to it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +106,8 @@ class ExperimentPlan:
     """What the rows that a resumed run replaces had cost, by eval id and attempt."""
     from_memory: bool = False
     """Some of its code was not read from files by this run, so the cache cannot vouch for it."""
+    in_files: bool = True
+    """Another process can load it: neither it nor any of its evals was given as an object."""
 
     @property
     def agent(self) -> Agent:

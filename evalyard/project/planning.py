@@ -39,6 +39,10 @@ def make_plan(project: Project, request: Request, selection: Selection | None = 
     selection = selection or Selection(selectors=tuple(filter(None, [request.selector])))
     files = experiment_files(project)
     chosen = _chosen_files(files, selection)
+    if request.against and (base := base_experiment(project, request.against)) in chosen:
+        chosen.remove(base)
+        if not chosen and not selection.experiments:
+            raise UsageError(f"--against {base}: an experiment cannot be its own base.")
     given = selection.cases()
     found = discover_evals(project) if request.filters or not given else []
     if twice := {case.id for case in given} & {case.id for case in found}:
@@ -66,6 +70,25 @@ def make_plan(project: Project, request: Request, selection: Selection | None = 
     paths = {file: project.root / file for file in sorted(used)}
     sources = {file: decode_source(it.read_bytes()) for file, it in paths.items() if it.is_file()}
     return Plan(new_run_id(), project, experiments, planner.request, sources)
+
+
+def base_experiment(project: Project, name: str) -> str | None:
+    """The experiment that `--against` names by its id or its file, if it names one."""
+    id = name.removeprefix("experiments/").removesuffix(".py") if name.endswith(".py") else name
+    return id if id in experiment_files(project) else None
+
+
+def plan_base(
+    project: Project, request: Request, name: str, cases: Sequence[Case]
+) -> ExperimentPlan:
+    """An experiment over these evals, whichever ones it would choose itself."""
+    file = project.root / "experiments" / f"{name}.py"
+    experiment = load_experiment(file).model_copy(update={"evals": None})
+    planner = _Planner(project, request, cases, ())
+    planned = planner.plan(name, str(file), experiment, {case.id for case in cases})
+    remember_environment()
+    remember_variables(planned.settings.flags)
+    return planned
 
 
 def _chosen_files(files: Collection[str], selection: Selection) -> list[str]:
@@ -155,7 +178,13 @@ class _Planner:
                 evals.append(PlannedEval(case, timeout, origin, judge, sandbox, *hashes))
         filtered = len(evals) < len(own) or (bool(self.given) and file != _NO_FILE)
         plan = ExperimentPlan(
-            name, experiment, settings, tuple(evals), filtered, from_memory=from_memory
+            name,
+            experiment,
+            settings,
+            tuple(evals),
+            filtered,
+            from_memory=from_memory,
+            in_files=file != _NO_FILE and not self.given,
         )
         if plan.attempts > MOST_ATTEMPTS:
             raise UsageError(
@@ -207,7 +236,8 @@ class _Planner:
             limits=config.limits | experiment.limits,
             budget=_first(request.budget, experiment.budget),
             strict=bool(request.strict),
-            confirm=_first(request.confirm, experiment.confirm),
+            confirm=not request.against and _first(request.confirm, experiment.confirm),
+            against=request.against,
         )
 
     def _timeout(self, experiment: Experiment, eval: Eval | None) -> tuple[float, str]:

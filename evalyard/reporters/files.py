@@ -52,7 +52,8 @@ class FileReporter(ABC):
         with Results(self._store) as results:
             run = experiment.run
             found = results.attempts(run.run_id, run.experiment, ids, tables=["assertions"])
-        return [result for result in found if result.outcome != "passed" and result.outcome]
+        own = (result for result in found if result.purpose != "base")
+        return [result for result in own if result.outcome != "passed" and result.outcome]
 
 
 class Json(FileReporter):

@@ -12,6 +12,8 @@ from evalyard.runtime.terminal import spelt_out
 
 def tally(experiment: ExperimentSummary) -> str:
     """Such as `8 passed, 1 failed, 0 errored`: those three always, and the others if any."""
+    if experiment.run.bisection:
+        return f"bisect of {experiment.run.bisection.eval_id}"
     counts = [
         f"{count} {verdict}"
         for verdict, count in experiment.verdict_counts.items()

@@ -1,5 +1,10 @@
 """Writes runs into a real store. Each eval's attempts are spelt as letters, such as "PPF"."""
 
+from collections import Counter
+
+from benchmarks.simulation import drive
+from evalyard.flows.strategies.confirm import Inquiry
+from evalyard.flows.strategies.protocol import evidence_of
 from evalyard.results import Results, compare, summarise
 from evalyard.results.analysis.confirm import Confirmation
 from evalyard.results.store.writer import Store
@@ -62,16 +67,18 @@ class Nights:
 
     def _confirm(self, run, reruns, attempt):
         with Results(self.store) as results:
-            confirmation = Confirmation(results, run)
-        self.reruns = {}
-        while wanted := confirmation.next_round():
-            for name in (name for name, count in wanted.items() for _ in range(count)):
-                done = self.reruns.get(name, 0)
-                self.reruns[name] = done + 1
-                letter = reruns[name][min(done, len(reruns[name]) - 1)]
-                number = run.settings.runs + done
-                confirmation.record(attempt(name, number, letter, purpose="confirm"))
-        return confirmation.findings()
+            known = Confirmation(results, run)
+        self.reruns = Counter()
+
+        def rerun(name):
+            done = self.reruns[name]
+            self.reruns[name] += 1
+            letter = reruns[name][min(done, len(reruns[name]) - 1)]
+            return known.forgive(attempt(name, run.settings.runs + done, letter, purpose="confirm"))
+
+        inquiry = Inquiry(known.tonight, known.pasts, early_exit=run.settings.early_exit)
+        drive(inquiry, lambda _, counts: evidence_of(map(rerun, Counter(counts).elements())))
+        return known.complete(inquiry.findings())
 
     def summary(self, run="latest"):
         with Results(self.store) as results:

@@ -1,12 +1,16 @@
 """Confirmation over a real store, with the reruns' outcomes scripted."""
 
+import random
+
 import pytest
 
+from benchmarks.simulation import play
+from evalyard.flows.strategies.confirm import MAX_RERUNS, Inquiry
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.results import Results
 from evalyard.results.analysis import confirm
 from evalyard.results.analysis.accept import accept
-from evalyard.results.analysis.reruns import MAX_RERUNS, Inquiry, Past, Tonight
+from evalyard.results.analysis.confirm import Past, Tonight
 from evalyard.results.analysis.statistics import Score
 from evalyard.runtime.root import project_root
 
@@ -193,17 +197,14 @@ def inquiry_into(past):
     ],
 )
 def test_without_a_pass_tonight_only_a_history_of_rare_passes_excuses(past, reruns, excused):
-    inquiry, spent = inquiry_into(past), 0
-    while wanted := inquiry.next_round():
-        for _ in range(wanted["a"]):
-            inquiry.record("a", passed=False)
-            spent += 1
+    inquiry = inquiry_into(past)
+    spent = play(inquiry, lambda side, name: 0, random.Random(0))
     found = inquiry.findings()
     assert (spent, bool(found.excused), bool(found.regressed)) == (reruns, excused, not excused)
 
 
 def test_a_confirmation_that_is_cut_short_excuses_nothing():
     inquiry = inquiry_into("PFPFPP")
-    assert inquiry.next_round() == {"a": 1}
+    assert inquiry.next_round() == {("head", "a"): 1}
     found = inquiry.findings()
     assert (found.undecided, found.excused, found.regressed) == (("a",), (), ())

@@ -49,6 +49,8 @@ SUITE_ROUNDS = 3
 
 MIN_RERUNS = 2
 MAX_RERUNS = 15
+MAX_RERUNS_ALONE = 6
+"""With nothing known of the base, reruns can only show that an eval is flaky."""
 MOST_REMEMBERED = 3
 """Stored attempts of the base count for no more than this, so that fresh ones can outvote them."""
 CONTROLS = 5
@@ -221,7 +223,7 @@ class Against:
         if one.empty_rounds >= MAX_EMPTY_ROUNDS or one.spent:
             return False
         if self._frozen and not one.base.attempts:
-            return not one.head.passes
+            return not one.head.passes and one.reruns < MAX_RERUNS_ALONE
         if self._frozen and not one.base.passes:
             return False
         return (one.suspect or one.odds >= WORTH_A_LOOK) and not self._regressed(one, proof)
@@ -229,7 +231,8 @@ class Against:
     def _kind(self, one: _Failure, proof: float) -> FindingKind:
         if self._regressed(one, proof):
             return "regressed"
-        if not one.base.attempts or not self.base_works:
+        # Errors on both sides, and no pass, are what a missing key looks like.
+        if not one.base.attempts or not self.base_works or (one.errored and not self._base_passed):
             return "flaky" if one.head.passes else "undecided"
         if one.suspect and not one.spent:
             return "undecided"

@@ -104,7 +104,7 @@ class CommitSearch:
     def conclusion(self) -> Conclusion:
         by_story = [sum(story.weights) for story in self._stories]
         changed, steady = sum(by_story), sum(self._steady)
-        weights = list(map(sum, zip(*(story.weights for story in self._stories), strict=True)))
+        weights = [sum(column) for column in self._columns()]
         best = max(self._groups(), key=lambda group: sum(weights[group]))
         good = sum(map(mul, by_story, (story.good for story in self._stories)))
         bad = sum(map(mul, by_story, (story.bad for story in self._stories)))
@@ -114,6 +114,10 @@ class CommitSearch:
             steady / (changed + steady),
             (good / changed, bad / changed),
         )
+
+    def _columns(self) -> list[tuple[float, ...]]:
+        """For each commit, each story's weight."""
+        return list(zip(*(story.weights for story in self._stories), strict=True))
 
     def _groups(self) -> list[slice]:
         """The runs of culprits that no attempt can tell apart, for the skipped commits in them."""
@@ -125,7 +129,7 @@ class CommitSearch:
         """The commit whose attempt has the most mutual information with where the break is."""
         goods = [story.good for story in self._stories]
         bads = [story.bad for story in self._stories]
-        columns = list(zip(*(story.weights for story in self._stories), strict=True))
+        columns = self._columns()
         weights = list(map(sum, columns))
         # For each place of the break: its weight times the chance of a pass before it, or after.
         before = [sum(map(mul, column, goods)) for column in columns]

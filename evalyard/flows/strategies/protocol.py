@@ -55,6 +55,8 @@ def evidence_of(results: Iterable[AttemptResult]) -> list[tuple[str, Evidence]]:
     for result in results:
         if result.outcome is None or result.outcome == "skipped" or result.scored_only:
             continue
-        if result.error_kind != "infra":
+        if result.error_kind == "timeout":  # The agent worked, and did not get there.
+            found.append((result.eval_id, "failed"))
+        elif result.error_kind != "infra":
             found.append((result.eval_id, result.outcome))
     return found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import Findings, RunRecord
 from evalyard.model.scores import ScoreChange
+from evalyard.model.summary import Verdict
 from evalyard.results.analysis import accepted_file
 from evalyard.results.analysis.accept import (
     FailedAssertions,
@@ -17,7 +18,6 @@ from evalyard.results.analysis.accept import (
 )
 from evalyard.results.analysis.accepted_file import AcceptedEval
 from evalyard.results.analysis.measures import measure_runs
-from evalyard.results.analysis.reruns import Inquiry, Past, Tonight, total
 from evalyard.results.analysis.score_changes import compare_scores
 from evalyard.results.analysis.statistics import Score
 from evalyard.results.analysis.tallies import Tallies, tally, tally_runs
@@ -32,12 +32,29 @@ SCORES_ALPHA = 0.01
 """Shared among the scores. Only a fall raises an alarm, so a false one has half this chance."""
 
 
-class Confirmation:
-    """Made once the planned attempts are stored. It reads the store only then.
+class Past(NamedTuple):
+    """What earlier runs say of one eval."""
 
-    Run the attempts that `next_round` asks for and `record` each, until it asks for none. Stopping
-    sooner is safe: the failures of the evals that are still open then stand.
-    """
+    nights: Sequence[Score] = ()
+    """Its history, oldest first."""
+    peers: Score = Score(0, 0)
+    """The sum of those nights that were run with tonight's setting of early exit."""
+    accepted: bool = False
+    regressed: bool = False
+    """It is a confirmed regression that has neither passed since nor been accepted."""
+
+
+class Tonight(NamedTuple):
+    verdict: Verdict
+    score: Score
+
+
+def total(nights: Sequence[Score]) -> Score:
+    return Score(sum(night.passes for night in nights), sum(night.attempts for night in nights))
+
+
+class Confirmation:
+    """What the store says of tonight's evals and their past, once the planned attempts are in."""
 
     def __init__(self, results: Results, run: RunRecord) -> None:
         root = project_root()
@@ -61,11 +78,10 @@ class Confirmation:
         for name, one in fresh.items():
             past = _past(name, one.eval_hash, run, nights, accepted.get(name))
             pasts[name] = past._replace(accepted=past.accepted and name not in new)
-        self._inquiry = Inquiry(
-            {name: Tonight(fold(one, run.settings), one.evidence) for name, one in fresh.items()},
-            pasts,
-            early_exit=run.settings.early_exit,
-        )
+        self.pasts = pasts
+        self.tonight = {
+            n: Tonight(fold(one, run.settings), one.evidence) for n, one in fresh.items()
+        }
         self._tolerated = [n for n in self._forgiven if fold(fresh[n], run.settings) == "passed"]
         self._scores_dropped = _scores_dropped(results, run, fresh, nights)
 
@@ -77,21 +93,17 @@ class Confirmation:
             changed[name] = one._replace(passed=one.passed + count, failed=one.failed - count)
         return tallies | changed
 
-    def next_round(self) -> dict[str, int]:
-        """How many extra attempts of each eval are wanted now; empty when all is decided."""
-        return self._inquiry.next_round()
+    def forgive(self, rerun: AttemptResult) -> AttemptResult:
+        """The rerun as it counts: passed, if it failed only in a way that was accepted."""
+        forgiven = self._forgiven.get(rerun.eval_id)
+        if rerun.outcome != "failed" or forgiven is None or self._names is None:
+            return rerun
+        if forgiven.issuperset(self._names.of(rerun)):
+            return rerun.model_copy(update={"outcome": "passed"})
+        return rerun
 
-    def record(self, result: AttemptResult) -> None:
-        """An attempt that was skipped, cancelled or lost to infrastructure shows nothing."""
-        lost = result.outcome == "errored" and result.error_kind == "infra"
-        if result.outcome not in (None, "skipped") and not (lost or result.scored_only):
-            passed = result.outcome == "passed"
-            if result.outcome == "failed" and self._names and result.eval_id in self._forgiven:
-                passed = self._forgiven[result.eval_id].issuperset(self._names.of(result))
-            self._inquiry.record(result.eval_id, passed=passed)
-
-    def findings(self) -> Findings:
-        found = self._inquiry.findings()
+    def complete(self, found: Findings) -> Findings:
+        """Adds what is known of acceptances and scores to what the reruns showed."""
         tolerated = [name for name in self._tolerated if name not in found.regressed]
         excused = (*found.excused, *tolerated)
         return found.model_copy(
@@ -128,6 +140,10 @@ def _recent_nights(
     for run in reversed(earlier):
         # The alarms of the night that was accepted as a whole are the new normal.
         found = run.findings if run.findings and run.run_id != history_from else Findings()
+        if (
+            run.base and run.base.kind == "experiment"
+        ):  # It did worse than another, not than itself.
+            found = Findings()
         night = _Night(run, frozenset(found.regressed), found.suite_dropped, {})
         if short := [name for name in run.eval_ids if seen[name] < NIGHTS and name in evals]:
             seen.update(filter(night.is_normal_for, short))

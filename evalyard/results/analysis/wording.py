@@ -120,6 +120,7 @@ ENGLISH: Words = {
     "is a service or an installed program, or the cause is not committed.",
     "bisect_skipped": "Cannot tell which of these broke {id}, because some cannot be run: {ids}.",
     "bisect_unsure": "Cannot tell what broke {id}: the search ended before it was sure.",
+    "bisect_interrupted": "Cannot tell what broke {id}: the search was interrupted.",
     "bisect_likeliest": "The likeliest so far is {ids}, with probability {probability}.",
     "bisect_attempts": "Attempts: {attempts}; commits tried: {commits}; passed over: {skipped}.",
     "more": "{ids} and {count} more",
@@ -249,7 +250,7 @@ def bisection_sentences(found: Bisection, words: Words = ENGLISH) -> list[str]:
         "ids": name_some([commit[:8] for commit in found.suspects], words),
     }
     lines = [words[f"bisect_{found.reason or 'found'}"].format(**fields)]
-    if found.reason == "unsure" and found.attempts and found.suspects:
+    if found.reason in ("unsure", "interrupted") and found.attempts:
         lines.append(words["bisect_likeliest"].format(**fields))
     elif found.rates and found.attempts:
         lines.append(words["bisect_rates"].format(a=found.rates[0], b=found.rates[1]))

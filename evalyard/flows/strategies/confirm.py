@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import log
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from evalyard.flows.strategies.protocol import HEAD, MAX_EMPTY_ROUNDS, Arm, Evidence
 from evalyard.model.run import Findings
 from evalyard.model.summary import Verdict
+from evalyard.results.analysis.confirm import Past, Tonight, total
 from evalyard.results.analysis.significance import drop_p, suite_drop_p
 from evalyard.results.analysis.statistics import Score
 
@@ -27,27 +29,8 @@ MAX_RERUNS_ERRORED = 5
 """An errored eval fails the run anyway; its reruns only decide whether to call it a regression."""
 LEAST_RERUNS_UNPROVEN = 5
 """An eval with no pass yet gets `MAX_RERUNS`, less the failures in its history, or this many."""
-MAX_EMPTY_ROUNDS = 3
 
-NOTHING = Score(0, 0)
 Finding = Literal["regressed", "flaky", "accepted", "never_passed", "undecided"]
-
-
-class Past(NamedTuple):
-    """What earlier runs say of one eval."""
-
-    nights: Sequence[Score] = ()
-    """Its history, oldest first."""
-    peers: Score = NOTHING
-    """The sum of those nights that were run with tonight's setting of early exit."""
-    accepted: bool = False
-    regressed: bool = False
-    """It is a confirmed regression that has neither passed since nor been accepted."""
-
-
-class Tonight(NamedTuple):
-    verdict: Verdict
-    score: Score
 
 
 @dataclass
@@ -87,7 +70,7 @@ class _Suspect:
 
 
 class Inquiry:
-    """Call `next_round`, `record` what comes of those attempts, and repeat until it is empty."""
+    """The strategy that holds each eval's attempts tonight against its history."""
 
     def __init__(
         self, tonight: Mapping[str, Tonight], pasts: Mapping[str, Past], *, early_exit: bool = False
@@ -118,20 +101,19 @@ class Inquiry:
             most = MAX_RERUNS_ERRORED if verdict == "errored" else MAX_RERUNS
             self._suspects[eval_id] = _Suspect(history, _recovered(past.nights), score, most)
 
-    def next_round(self) -> dict[str, int]:
+    def next_round(self) -> dict[Arm, int]:
         """How many more attempts each open eval needs now. Rounds grow, so that there are few."""
         self._settle()
         wanted = {}
         for eval_id, suspect in self._suspects.items():
             suspect.empty_rounds += 1
             left = suspect.max_reruns - suspect.reruns
-            wanted[eval_id] = max(1, min(suspect.score.attempts // 4, left))
+            wanted[Arm(HEAD, eval_id)] = max(1, min(suspect.score.attempts // 4, left))
         return wanted
 
-    def record(self, eval_id: str, *, passed: bool) -> None:
-        """Takes a rerun that gave evidence. One that gave none is simply not recorded."""
-        suspect = self._suspects[eval_id]
-        suspect.score = suspect.score.plus(Score(int(passed), 1))
+    def record(self, arm: Arm, evidence: Evidence) -> None:
+        suspect = self._suspects[arm.eval_id]
+        suspect.score = suspect.score.plus(Score(int(evidence == "passed"), 1))
         suspect.reruns += 1
         suspect.empty_rounds = 0
 
@@ -166,10 +148,6 @@ class Inquiry:
             undecided=failing("undecided"),
             suite_dropped=worse >= MIN_SUITE_EVALS and suite_drop_p(others) <= SUITE_ALPHA,
         )
-
-
-def total(nights: Sequence[Score]) -> Score:
-    return Score(sum(night.passes for night in nights), sum(night.attempts for night in nights))
 
 
 def _recovered(nights: Sequence[Score]) -> bool:

@@ -1,0 +1,255 @@
+"""`run --against`: finds the base, runs it beside the experiment, and records what got worse."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from evalyard.flows.commits.repository import Repository
+from evalyard.flows.commits.side import CommitSide
+from evalyard.flows.reruns import FollowUp, Reruns, Side
+from evalyard.flows.scheduler import Scheduler
+from evalyard.flows.stops import INTERRUPTED
+from evalyard.flows.strategies.against import BASE, Against
+from evalyard.flows.strategies.protocol import Arm, Evidence, follow
+from evalyard.model.against import BaseComparison, BaseObstacle, BaseVerdict, EvalFinding
+from evalyard.model.attempt import AttemptResult
+from evalyard.model.errors import UsageError
+from evalyard.model.run import Findings, RunRecord
+from evalyard.project.plan import ExperimentPlan, Plan
+from evalyard.project.planning import base_experiment, plan_base
+from evalyard.results.analysis.base import Standing, base_scores, earlier_attempts, read_standing
+from evalyard.results.analysis.statistics import Score
+from evalyard.results.analysis.wording import counted, name_some
+from evalyard.results.store.reader import Results
+from evalyard.results.store.references import runs_of
+from evalyard.runtime.git import commit_of
+from evalyard.runtime.threads import in_thread
+
+
+@dataclass(frozen=True)
+class _Base:
+    """What one experiment is held against. A stored run may have a commit as well."""
+
+    name: str
+    experiment: ExperimentPlan | None = None
+    commit: str | None = None
+    run: RunRecord | None = None
+
+
+@contextmanager
+def open_base(plan: Plan, name: str) -> Iterator[FollowUp]:
+    """Finds the base before any attempt is paid for, and removes its checkouts at the end."""
+    with ExitStack() as stack:
+        repository = None
+        with suppress(UsageError):
+            repository = stack.enter_context(closing(Repository(plan.project.root)))
+        bases = _find(plan, name, repository)
+        yield lambda reruns: _Check(reruns, bases[reruns.recorder.experiment.id], repository).run()
+
+
+def _find(plan: Plan, name: str, repository: Repository | None) -> dict[str, _Base]:
+    """By experiment."""
+    known = repository.knows(name) if repository else None
+    if other := base_experiment(plan.project, name):
+        if known:
+            raise UsageError(
+                f"--against {name} is both an experiment and a git ref. "
+                f"Write experiments/{other}.py, or the commit, {known[:8]}."
+            )
+        cases = {each.id: [one.case for one in each.evals] for each in plan.experiments}
+        return {
+            id: _Base(other, replace(plan_base(plan.project, plan.request, other, own), id=id))
+            for id, own in cases.items()
+        }
+    with Results(plan.project.store) as results:
+        ids = [id for id in results.run_ids() if id != plan.run_id]
+        if not known and (name in ("latest", "previous") or any(i.startswith(name) for i in ids)):
+            resumed = results.resolve(name) == plan.run_id
+            runs = runs_of(results, results.resolve("previous" if resumed else name), None)
+            return {each.id: _stored(name, each, runs, repository) for each in plan.experiments}
+    try:
+        commit = (repository or Repository(plan.project.root)).resolve(name)
+    except UsageError as error:
+        raise UsageError(f"--against: no experiment or run is called {name!r}. {error}") from None
+    if not all(each.in_files for each in plan.experiments):
+        raise UsageError(
+            "A checkout cannot be given objects. Put the evals and experiments in the project's "
+            "files, or run against a stored run or another experiment."
+        )
+    return dict.fromkeys((each.id for each in plan.experiments), _Base(name, commit=commit))
+
+
+def _stored(
+    name: str, experiment: ExperimentPlan, runs: Sequence[RunRecord], repository: Repository | None
+) -> _Base:
+    fitting = [run for run in runs if run.experiment == experiment.id or len(runs) == 1]
+    if not fitting or fitting[0].bisection:
+        raise UsageError(f"--against: run {runs[0].run_id} has no results of {experiment.id}.")
+    (run,) = fitting
+    same = run.experiment == experiment.id and experiment.in_files
+    if repository and same and run.git_commit and run.git_dirty is False:
+        return _Base(name, commit=commit_of(repository.top, run.git_commit), run=run)
+    return _Base(name, run=run)
+
+
+class _Check:
+    """One experiment's comparison with its base, from the first rerun to the verdict."""
+
+    def __init__(self, reruns: Reruns, base: _Base, repository: Repository | None) -> None:
+        self._reruns = reruns
+        self._base = base
+        self._base_attempts = 0
+        self._checkout = None
+        self._side: Side | None = None
+        if repository and base.commit:
+            self._checkout = CommitSide(reruns, repository, base.commit, "base")
+            self._side = self._checkout.attempt
+        elif base.experiment:
+            self._side = _other_experiment(reruns, base.experiment)
+
+    async def run(self) -> None:
+        try:
+            await self._run()
+        finally:
+            if self._checkout:
+                await self._checkout.close()
+
+    async def _run(self) -> None:
+        recorder, base = self._reruns.recorder, self._base
+        store, record = recorder.result_store, recorder.record
+        standing, stored = await in_thread(self._read)
+        if standing.failed:
+            failures = counted(len(standing.failed), "failure")
+            self._reruns.services.notice(f"Checking {failures} against {base.name}.")
+        strategy = Against(
+            standing.failed, standing.passed, errored=standing.errored, stored=stored
+        )
+        if self._side and not base.run:
+            sample = dict.fromkeys(standing.scored, record.settings.runs)
+            for name, evidence in (sample and await self._make(BASE, sample)) or ():
+                strategy.record(Arm(BASE, name), evidence)
+        # Now, since the base's later attempts are of the evals that failed, and no fair sample.
+        scores = await in_thread(base_scores, store, record, base.run, standing.scored)
+        if self._side:
+            await follow(strategy, self._make)
+        obstacle, detail = self._obstacle(strategy)
+        findings, dropped = strategy.findings(), strategy.suite_dropped()
+        stored_only = bool(base.run) and (bool(obstacle) or not self._side or self._same_code)
+        if obstacle or stored_only:
+            findings = await self._without_base(findings, standing, stored if base.run else {})
+        if stored_only:
+            obstacle, detail = None, ""
+        fell = any(one.gates and one.verdict == "worse" for one in scores.values())
+        kinds = {one.kind for one in findings}
+        unknown = "undecided" in kinds or standing.unjudged or self._reruns.scheduler.stop
+        verdict: BaseVerdict = "no regression"
+        if dropped or fell or "regressed" in kinds:
+            verdict = "worse"
+        elif unknown or (standing.scored and (obstacle or not scores)):
+            verdict = "inconclusive"
+        elif self._same_code and not base.run and obstacle != "unloadable":
+            verdict = "same code"
+        exposure = self._checkout.exposure if self._checkout and not stored_only else None
+        comparison = BaseComparison(
+            base=base.name,
+            kind="run" if base.run else "commit" if base.commit else "experiment",
+            commit=base.commit,
+            run_id=base.run.run_id if base.run else None,
+            verdict=verdict,
+            obstacle=obstacle,
+            detail=detail,
+            shared=(*exposure.outside, *exposure.installed) if exposure and not obstacle else (),
+            stored_only=stored_only,
+            evals=tuple(findings),
+            suite_dropped=dropped,
+            scores=scores,
+            base_attempts=self._base_attempts,
+        )
+        recorder.update(base=comparison, findings=_findings(comparison, standing))
+
+    def _read(self) -> tuple[Standing, dict[str, Score]]:
+        recorder, base = self._reruns.recorder, self._base
+        with Results(recorder.result_store) as results:
+            standing = read_standing(results, recorder.record, recorder.plan.project.root)
+            settings = base.experiment.settings if base.experiment else None
+            source = base.run or base.commit or settings
+            assert source is not None
+            return standing, earlier_attempts(results, recorder.record, source, standing.failed)
+
+    async def _make(
+        self, side: str, counts: Mapping[str, int]
+    ) -> list[tuple[str, Evidence]] | None:
+        if side != BASE:
+            return await self._reruns.make(self._reruns.head, counts)
+        assert self._side is not None
+        found = await self._reruns.make(self._side, counts)
+        if found is None or (self._checkout and self._checkout.problem):
+            return None
+        self._base_attempts += sum(counts.values())
+        return found
+
+    async def _without_base(
+        self, findings: Sequence[EvalFinding], standing: Standing, stored: Mapping[str, Score]
+    ) -> list[EvalFinding]:
+        """What the base failed shows nothing, so only passes here and `stored` ones count."""
+        rest = {one.eval_id: Score(*one.head) for one in findings if one.kind != "regressed"}
+        strategy = Against(rest, standing.passed, stored=stored, frozen=True)
+        await follow(strategy, self._make)
+        again = {one.eval_id: one for one in strategy.findings()}
+        return [again.get(one.eval_id, one) for one in findings]
+
+    @property
+    def _same_code(self) -> bool:
+        return self._checkout is not None and not self._checkout.exposure.differs
+
+    def _obstacle(self, strategy: Against) -> tuple[BaseObstacle | None, str]:
+        if self._checkout and self._checkout.problem:
+            return "unloadable", self._checkout.problem
+        if self._checkout:
+            exposure = self._checkout.exposure
+            if exposure.leaked:
+                return "leaked", name_some(exposure.leaked)
+            if exposure.outside and not exposure.differs:
+                return "same_service", name_some(exposure.outside)
+            if exposure.installed and not exposure.differs:
+                return "same_install", name_some(exposure.installed)
+        return (None if strategy.base_works else "passes_nothing"), ""
+
+
+def _other_experiment(reruns: Reruns, experiment: ExperimentPlan) -> Side:
+    """It runs in this process, and spends the same budget."""
+    scheduler = Scheduler(
+        experiment,
+        reruns.services,
+        reruns.events,
+        reruns.recorder,
+        concurrency=experiment.settings.max_concurrency,
+        budget=reruns.scheduler.budget,
+    )
+    evals = {each.id: each for each in experiment.evals}
+
+    async def attempt(wanted: Sequence[tuple[str, int]]) -> list[AttemptResult]:
+        with reruns.interrupts.calling(partial(scheduler.halt, INTERRUPTED)):
+            results = await scheduler.run([(evals[id], number) for id, number in wanted], "base")
+        if scheduler.stop:
+            reruns.scheduler.halt(scheduler.stop)
+        return results
+
+    return attempt
+
+
+def _findings(comparison: BaseComparison, standing: Standing) -> Findings:
+    """The comparison in the terms that verdicts and exit codes are drawn from."""
+
+    def named(*kinds: str) -> tuple[str, ...]:
+        return tuple(one.eval_id for one in comparison.evals if one.kind in kinds)
+
+    return Findings(
+        regressed=named("regressed"),
+        excused=(*named("flaky", "failing_on_both"), *standing.accepted),
+        accepted=standing.accepted,
+        undecided=named("undecided"),
+        suite_dropped=comparison.suite_dropped,
+        new_failures=standing.new_failures,
+    )
