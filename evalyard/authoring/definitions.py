@@ -19,12 +19,14 @@ from evalyard.adapters.agent import Agent
 from evalyard.model.base import InputModel
 from evalyard.model.checking import build, checked
 from evalyard.model.errors import UsageError
+from evalyard.model.scores import PASS_RATE
 from evalyard.model.settings import MOST_ATTEMPTS, Count, JudgeSettings, Limits, TelemetrySettings
 from evalyard.model.usage import Price
 from evalyard.scoring.arguments import key_variable
 
 Test = Callable[..., Awaitable[Any]]
 Amount = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+Bounds = dict[StrictStr, Annotated[float, Field(strict=True, allow_inf_nan=False)]]
 _CALLBACKS = ("on_run_start", "on_eval_complete", "on_run_complete")
 
 
@@ -59,6 +61,12 @@ def _an_async_test(value: Any) -> Any:
     if not inspect.iscoroutinefunction(value):
         raise ValueError("Write it as `async def test(t)`")
     return value
+
+
+def _reachable(bounds: dict[str, float]) -> dict[str, float]:
+    if not 0 <= bounds.get(PASS_RATE, 0) <= 1:
+        raise ValueError("A pass rate is a share from 0 to 1, such as 0.82")
+    return bounds
 
 
 def _a_judge(judge: JudgeSettings) -> JudgeSettings:
@@ -102,6 +110,10 @@ class Experiment(InputModel):
     runs: Count = 1
     early_exit: StrictBool = False
     min_pass_rate: Annotated[Amount, Field(le=1)] = 1.0
+    at_least: Annotated[Bounds, AfterValidator(_reachable)] = Field(default_factory=dict)
+    """The least that the suite's pass rate, or the mean of a named score or metric, may be."""
+    at_most: Annotated[Bounds, AfterValidator(_reachable)] = Field(default_factory=dict)
+    """The most that a metric, or an attempt's cost, tokens or latency, may be."""
     timeout: Amount | None = None
     sandbox: SandboxBackend = None
     max_concurrency: Count | None = None

@@ -65,7 +65,7 @@ def only_failed(plan: Plan) -> Plan:
     from evalyard.results.store.reader import Results
 
     with Results(plan.project.store) as results:
-        runs = [run for run in results.runs() if not run.rescored_from]
+        runs = [run for run in results.runs() if run.is_history]
     if not {run.experiment for run in runs} & {each.id for each in plan.experiments}:
         raise UsageError(f"--failed found no earlier run in {plan.project.store}. Leave it out.")
     kept = []
@@ -103,6 +103,8 @@ def _why_never_reused(experiment: ExperimentPlan, force: bool) -> str | None:
         return "--against needs fresh attempts"
     if experiment.settings.confirm:
         return "--confirm needs fresh attempts"
+    if experiment.settings.at_least or experiment.settings.at_most:
+        return "its bounds need fresh attempts"
     return "the agent states no revision" if experiment.settings.revision is None else None
 
 

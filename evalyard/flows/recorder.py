@@ -1,8 +1,7 @@
 """An experiment's record of a run: what is stored, who is told, and what is still open."""
 
-import subprocess
 from datetime import UTC, datetime
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from evalyard.project.plan import Plan, Wanted
 from evalyard.reporters.dispatch import Dispatcher
 from evalyard.results.store.journal import Journal
 from evalyard.results.store.writer import Store
+from evalyard.runtime.git import Checkout, checkout_of
 from evalyard.runtime.threads import in_thread
 from evalyard.tasks.tries import Attempt
 
@@ -75,6 +75,7 @@ class ExperimentRecorder:
         return self.summary
 
     def _finish(self, stop: StopCause | None) -> RunSummary:
+        from evalyard.reporters.markdown import Markdown
         from evalyard.results.analysis.summary import summarise
         from evalyard.results.store.reader import Results
 
@@ -86,7 +87,8 @@ class ExperimentRecorder:
         self.record = self.record.model_copy(update=ending)
         self.writer.finish(self.record)
         with Results(self.result_store) as results:
-            return summarise(results, self.plan.run_id, self.experiment.id)
+            trends = any(isinstance(one, Markdown) for one in self.plan.project.config.reporters)
+            return summarise(results, self.plan.run_id, self.experiment.id, trends=trends)
 
     def _first_record(self) -> RunRecord:
         experiment = self.experiment
@@ -103,7 +105,7 @@ class ExperimentRecorder:
             run_id=self.plan.run_id,
             experiment=experiment.id,
             started_at=datetime.now(UTC),
-            git_commit=_git_commit(self.plan.project.root, self.plan.run_id),
+            **_checkout(self.plan.project.root, self.plan.run_id)._asdict(),
             eval_ids=() if self.pending.bisection else tuple(self.evals),
             bisection=self.pending.bisection,
             filtered=experiment.filtered or bool(self.pending.bisection),
@@ -129,10 +131,7 @@ class ExperimentRecorder:
                         self.report(result)
 
 
-@cache
-def _git_commit(root: Path, run_id: str) -> str | None:
-    try:
-        git = subprocess.run(["git", "rev-parse", "HEAD"], cwd=root, capture_output=True, text=True)
-    except OSError:
-        return None
-    return git.stdout.strip() if git.returncode == 0 else None
+@lru_cache(maxsize=1)
+def _checkout(root: Path, run_id: str) -> Checkout:
+    """Asks git once for all the experiments of a run."""
+    return checkout_of(root)

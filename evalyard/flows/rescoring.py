@@ -75,6 +75,8 @@ def _pending(
     judging = {
         "strict": record.settings.strict if strict is None else strict,
         "min_pass_rate": today.settings.min_pass_rate,
+        "at_least": today.settings.at_least,
+        "at_most": today.settings.at_most,
         "confirm": False,
     }
     silent = RecordedAgent.of(record.settings.agent, Recording(()))

@@ -12,7 +12,7 @@ from evalyard.project.digests import digest_of_value
 from evalyard.project.importing import import_file
 from evalyard.project.loading import only
 from evalyard.project.plan import Case, Project
-from evalyard.runtime.digest import digest
+from evalyard.project.source_code import code_digest, eval_hash
 from evalyard.runtime.root import project_relative
 
 _SUFFIX = "_eval.py"
@@ -24,11 +24,11 @@ def discover_evals(project: Project, files: Sequence[Path] = ()) -> list[Case]:
     cases: dict[str, Case] = {}
     for path in files or _files(folder, _SUFFIX):
         file, module = project_relative(path), import_file(path)
-        source = digest(path.read_bytes())
+        source = code_digest(path.read_bytes())
         stem = path.relative_to(folder).as_posix().removesuffix(_SUFFIX)
         for name, definition in _definitions(module, file).items():
             base = stem if name == "test" else f"{stem}/{name}"
-            for case in cases_of(base, name, definition, file, source, len(cases)):
+            for case in cases_of(base, definition, file, source, len(cases)):
                 if case.id in cases:
                     raise UsageError(_duplicate(case.id, file, cases[case.id].file))
                 cases[case.id] = case
@@ -37,18 +37,16 @@ def discover_evals(project: Project, files: Sequence[Path] = ()) -> list[Case]:
     return list(cases.values())
 
 
-def cases_of(
-    base: str, name: str, definition: Eval, file: str, source: str, first: int
-) -> list[Case]:
+def cases_of(base: str, definition: Eval, file: str, source: str, first: int) -> list[Case]:
     """One case for each of the definition's rows. `source` is the digest of its code."""
-    written = digest(source, name, digest_of_value(definition.metadata))
+    metadata = digest_of_value(definition.metadata)
     cases: dict[str, Case] = {}
     for position, (id, arguments) in enumerate(_expand(base, definition, file), first):
         if id in cases:
             raise UsageError(_duplicate(id, file, file))
         row_hash = digest_of_value(arguments[0]) if arguments else None
-        eval_hash = digest(written, row_hash or "")
-        cases[id] = Case(id, position, definition, file, arguments, row_hash, eval_hash)
+        hashes = row_hash, eval_hash(source, metadata, row_hash)
+        cases[id] = Case(id, position, definition, file, arguments, *hashes)
     return list(cases.values())
 
 

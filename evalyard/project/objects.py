@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from textwrap import dedent
 from typing import Self, TypeVar
 
 from evalyard.authoring.asserts import instrument_function
@@ -12,7 +13,7 @@ from evalyard.authoring.definitions import Eval, Experiment
 from evalyard.model.errors import UsageError
 from evalyard.project.discovery import cases_of
 from evalyard.project.plan import Case
-from evalyard.runtime.digest import digest
+from evalyard.project.source_code import code_digest
 from evalyard.runtime.root import project_relative
 
 T = TypeVar("T", Eval, Experiment)
@@ -45,7 +46,7 @@ class Selection:
                 source = inspect.getsource(definition.test)
             file = project_relative(path) if os.path.isfile(path) else os.path.basename(path)
             counted = definition.model_copy(update={"test": instrument_function(definition.test)})
-            cases += cases_of(name, name, counted, file, digest(source), len(cases))
+            cases += cases_of(name, counted, file, code_digest(dedent(source)), len(cases))
         return cases
 
 

@@ -11,6 +11,7 @@ from evalyard.authoring.definitions import Eval, Experiment
 from evalyard.model.checking import build
 from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.model.run import RunSettings
+from evalyard.model.scores import PASS_RATE
 from evalyard.model.settings import MOST_ATTEMPTS, JudgeSettings
 from evalyard.project.dependencies import Dependencies
 from evalyard.project.digests import digest_of_value
@@ -155,6 +156,11 @@ class _Planner:
     def plan(self, name: str, file: str, experiment: Experiment, ids: set[str]) -> ExperimentPlan:
         own = [*self._own_cases(name, experiment), *self.given] if self.cases else self.given
         settings = self._settings(experiment)
+        if settings.early_exit and PASS_RATE in settings.at_least | settings.at_most:
+            raise UsageError(
+                f"{name} has a bound on the pass rate, which early exit leaves unknown. "
+                "Run it with --no-early-exit, or remove the bound."
+            )
         from_memory = file == _NO_FILE or bool(self.given) or self._uses_preloaded(file)
         basis = self._basis(file, experiment, settings) + "from memory" * from_memory
         resolved: dict[int, tuple[Any, ...]] = {}
@@ -226,6 +232,8 @@ class _Planner:
             runs=_first(request.runs, experiment.runs),
             early_exit=_first(request.early_exit, experiment.early_exit),
             min_pass_rate=experiment.min_pass_rate,
+            at_least=experiment.at_least,
+            at_most=experiment.at_most,
             timeout=self._timeout(experiment, None)[0],
             max_concurrency=_first(
                 request.max_concurrency,

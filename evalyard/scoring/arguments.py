@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NoReturn
@@ -36,9 +37,10 @@ def score_name(value: Any, caller: str) -> str:
 
 def measurement(value: Any, caller: str) -> float:
     """A number in any unit. The limit keeps sums of squares finite."""
-    if not isinstance(value, Real | Decimal) or not abs(float(value)) <= 1e60:
-        refuse(caller, "a number between -1e60 and 1e60", value)
-    return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, Real | Decimal) and abs(float(value)) <= 1e60:
+            return float(value)
+    refuse(caller, "a number between -1e60 and 1e60", value)
 
 
 def needle(value: Any, caller: str) -> Needle:

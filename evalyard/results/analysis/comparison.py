@@ -17,7 +17,7 @@ from evalyard.model.comparison import (
 )
 from evalyard.model.run import RunRecord
 from evalyard.results.analysis.groups import group_evals
-from evalyard.results.analysis.measures import Measured, measure_with_trends
+from evalyard.results.analysis.measures import Measured, measure_pair
 from evalyard.results.analysis.score_changes import ScoreTests
 from evalyard.results.analysis.significance import (
     Pair,
@@ -57,7 +57,7 @@ def compare_runs(
 ) -> Comparison:
     """Compares two rows of `runs`, with `alpha` as the chance of a false alarm."""
     before, after = tally(results, a), tally(results, b)
-    measured_a, measured_b = measure_with_trends(results, b, a)
+    measured_a, measured_b = measure_pair(results, a, b, trends=True)
     whole = compare_tallies(a, before, b, after, alpha, (measured_a, measured_b))
     if by is None:
         return whole

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
 from math import fsum
+from typing import Any
 
 from evalyard.model.evidence import Better
 from evalyard.model.run import RunRecord
@@ -68,6 +69,7 @@ class Latencies:
     """How long the agent took over the turns of each attempt, in seconds."""
 
     by_eval: dict[str, list[float]]
+    """Each list is sorted."""
 
     @cached_property
     def ordered(self) -> list[float]:
@@ -115,22 +117,29 @@ class Measured:
         return found
 
 
-def measure_with_trends(
-    results: Results, run: RunRecord, other: RunRecord | None
+def measure_pair(
+    results: Results, other: RunRecord | None, run: RunRecord, *, trends: bool
 ) -> tuple[Measured, Measured]:
-    """What `other` measured, and what `run` did with the trend of each score up to it."""
-    recent = islice(results.outlines(run.experiment, before=run.run_id), 2 * TREND_RUNS)
-    earlier = [one for one in recent if one.is_whole and lineage.precedes(one, run)]
-    affordable = TREND_ATTEMPTS // max(1, len(run.eval_ids) * run.settings.runs)
-    earlier = earlier[: max(1, min(TREND_RUNS - 1, affordable))]
+    """What `other` and `run` measured. With `trends`, the latter has each score's up to it."""
+    earlier = _trend_runs(results, run) if trends else []
     akin = [other] if other and other.experiment == run.experiment else []
     measured = measure_runs(results, [run, *earlier, *akin])
-    values = [measured[one.run_id].values() for one in (*reversed(earlier), run)]
-    trends = {name: tuple(one[name] for one in values if name in one) for name in values[-1]}
-    latest = replace(measured[run.run_id], trends=trends)
+    latest = measured[run.run_id]
+    if trends:
+        values = [measured[one.run_id].values() for one in (*reversed(earlier), run)]
+        for name in values[-1]:
+            latest.trends[name] = tuple(one[name] for one in values if name in one)
     if other is None:
         return Measured(), latest
     return (measured if akin else measure_runs(results, [other]))[other.run_id], latest
+
+
+def _trend_runs(results: Results, run: RunRecord) -> list[RunRecord]:
+    """The last few whole runs of its history, newest first."""
+    recent = islice(results.outlines(run.experiment, before=run.run_id), 2 * TREND_RUNS)
+    earlier = [one for one in recent if one.is_whole and lineage.precedes(one, run)]
+    affordable = TREND_ATTEMPTS // max(1, len(run.eval_ids) * run.settings.runs)
+    return earlier[: max(1, min(TREND_RUNS - 1, affordable))]
 
 
 def measure_runs(
@@ -142,70 +151,103 @@ def measure_runs(
         return found
     source = results.only(*found)
     experiment = f"experiment = {literal(runs[0].experiment)}"
-    attempts = f"""
-        from attempts
-        where {experiment} and purpose in ({", ".join(map(literal, purposes))}) and {TELLING}
-    """
-    query = _QUERY.format(attempts=attempts, experiment=experiment)
-    for run_id, name, kind, better, ids, *columns in source.execute(query).fetchall():
-        means, counts, variances, sources, seconds = columns
+    counts = f"purpose in ({', '.join(map(literal, purposes))}) and {TELLING}"
+
+    def counted(table: str) -> str:
+        """Most attempts count, so it is quicker to name those that do not."""
+        return f"""
+            from {table} anti join (
+                from attempts where {experiment} and ({counts}) is not true
+            ) using (run_id, eval_id, attempt) where {experiment}
+        """
+
+    for run_id, name, *row in _scores(source, counted("assertions")):
         series = found[run_id].series
-        if kind == "latency":
-            found[run_id].latencies.by_eval.update(zip(ids, seconds, strict=True))
-            continue
-        samples = dict(zip(ids, zip(means, counts, variances, strict=True), strict=True))
+        better, is_metric, ids, *figures, sources = row
         # Evals that disagree on a metric's direction cannot mean the same thing by it.
         label = f"{name} ({better} is better)" if name in series else name
-        series[label] = Series(kind, better, samples, dict(sources or ()))
+        kind: ScoreKind = "metric" if is_metric else "score"
+        series[label] = Series(kind, better, _samples(ids, *figures), dict(sources or ()))
+    for run_id, ids, *figures in source.execute(
+        _resources(f"{experiment} and {counts}")
+    ).fetchall():
+        for name, columns in {COST: figures[:3], TOKENS: figures[3:]}.items():
+            if samples := _samples(ids, *columns):
+                found[run_id].series[name] = Series("resource", "lower", samples)
+    for run_id, ids, seconds in source.execute(_latencies(counted("turns"))).fetchall():
+        found[run_id].latencies.by_eval.update(zip(ids, seconds, strict=True))
     return found
 
 
-_FIGURES = "avg({0}) as mean, count({0}) as n, var_pop({0}) as variance"
-_TOKENS = f"list_sum([{', '.join(TOKEN_COLUMNS)}])"
-_COST = "if(cost_partial and outcome <> 'errored', null, cost_usd)"
-# The first release gave a Harbor reward its name as its source, having no `named`.
-_NAMED = "coalesce(named or source = name, false)"
-_QUERY = f"""
-    with counted as (
-        select run_id, eval_id, attempt, {_COST} as cost, {_TOKENS}::double as tokens {{attempts}}
-    ), scored as (
-        select run_id, eval_id, name, position, score, better, {_NAMED} as given,
-            if(given, '', source) as site,
-            if(given, 1, row_number() over (
-                partition by run_id, eval_id, attempt, name, source order by position
-            )) as repeat
-        from assertions semi join counted using (run_id, eval_id, attempt)
-        where {{experiment}} and (severity = 'soft' or {_NAMED})
-    ), numbered as (
-        select run_id, eval_id, name, better, {_FIGURES.format("score")},
-            row_number() over namesakes as number,
-            if(count(*) over namesakes > 1 and not given, site, null) as source
-        from scored group by run_id, eval_id, name, better, given, site, repeat
+def _samples(ids: list[str], *figures: list[Any]) -> dict[str, Sample]:
+    rows = zip(ids, zip(*figures, strict=True), strict=True)
+    return {eval_id: sample for eval_id, sample in rows if sample[1]}
+
+
+def _figures(column: str) -> str:
+    return f"avg({column}) as mean, count({column}) as n, var_pop({column}) as variance"
+
+
+def _scores(results: Results, assertions: str) -> list[tuple[Any, ...]]:
+    """A row for each score of each run. Numbering namesakes is slow, and seldom needed."""
+    # The first release had no `named`, and gave a Harbor reward its name as its source.
+    scored = f"""
+        select run_id, eval_id, attempt, name, position, score, better, source,
+            coalesce(named or source = name, false) as given
+        {assertions} and (severity = 'soft' or named or source = name)
+    """
+    plain = f"""
+        select run_id, eval_id, name, better, {_figures("score")}, null::varchar as source,
+            min(position) < max(position) and not bool_and(given) as repeated
+        from ({scored}) group by run_id, eval_id, name, better
+    """
+    numbered = f"""
+        select run_id, eval_id, better, {_figures("score")}, false as repeated,
+            if(count(*) over namesakes > 1 and not given, site, null) as source,
+            concat(shared, ' #' || nullif(row_number() over namesakes, 1)) as name
+        from (
+            select * rename (name as shared), if(given, '', source) as site,
+                if(given, 1, row_number() over (
+                    partition by run_id, eval_id, attempt, name, source order by position
+                )) as repeat
+            from ({scored})
+        ) group by run_id, eval_id, shared, better, given, site, repeat
         window namesakes as (
-            partition by run_id, eval_id, name order by given desc, min(position), site
+            partition by run_id, eval_id, shared order by given desc, min(position), site
             rows between unbounded preceding and unbounded following
         )
-    ), samples as (
-        select run_id, eval_id, if(number = 1, name, name || ' #' || number) as name,
-            if(better is null, 'score', 'metric') as kind, coalesce(better, 'higher') as better,
-            mean, n, variance, source, null::double[] as seconds
-        from numbered where n > 0
-        union all
-        select run_id, eval_id, '{COST}', 'resource', 'lower', {_FIGURES.format("cost")}, null, null
-        from counted where cost is not null group by run_id, eval_id
-        union all
-        select run_id, eval_id, '{TOKENS}', 'resource', 'lower', {_FIGURES.format("tokens")},
-            null, null
-        from counted where tokens is not null group by run_id, eval_id
-        union all
-        select run_id, eval_id, '', 'latency', 'lower', null, null, null, null, list(took) from (
-            select run_id, eval_id, sum(duration_s) as took
-            from turns semi join counted using (run_id, eval_id, attempt)
-            where {{experiment}} group by run_id, eval_id, attempt
-        ) group by run_id, eval_id
-    )
-    select run_id, name, min(kind) as kind, better, list(eval_id), list(mean), list(n),
-        list(variance), list([eval_id, source]) filter (source is not null), list(seconds)
-    from samples group by run_id, name, better order by min(kind) = 'resource', name, better
-"""
-"""Assertions that share a name within an eval are numbered, unless the eval gave them the name."""
+    """
+    for samples in (plain, numbered):
+        rows = results.execute(f"""
+            select bool_or(repeated), run_id, name, coalesce(better, 'higher') as direction,
+                count(better) > 0, list(eval_id), list(mean), list(n), list(variance),
+                list([eval_id, source]) filter (source is not null)
+            from ({samples}) where n > 0 group by run_id, name, direction order by name, direction
+        """).fetchall()
+        if not any(row[0] for row in rows):
+            break
+    return [row[1:] for row in rows]
+
+
+def _resources(condition: str) -> str:
+    cost = "if(cost_partial and outcome <> 'errored', null, cost_usd)"
+    tokens = f"list_sum([{', '.join(TOKEN_COLUMNS)}])::double"
+    return f"""
+        select run_id, list(columns(* exclude (run_id))) from (
+            select run_id, eval_id, {_figures("cost")}, {_figures("tokens")} from (
+                select run_id, eval_id, {cost} as cost, {tokens} as tokens
+                from attempts where {condition}
+            ) where cost is not null or tokens is not null group by run_id, eval_id
+        ) group by run_id
+    """
+
+
+def _latencies(turns: str) -> str:
+    return f"""
+        select run_id, list(eval_id), list(seconds) from (
+            select run_id, eval_id, list_sort(list(took)) as seconds from (
+                select run_id, eval_id, sum(duration_s) as took {turns}
+                group by run_id, eval_id, attempt
+            ) group by run_id, eval_id
+        ) group by run_id
+    """

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from math import erfc, fsum, hypot, sqrt
 from typing import NamedTuple
 
@@ -34,8 +35,7 @@ class ScoreTests:
                 self._tests[name] = _test_means(a.series[name].only(paired), after.only(paired))
         timed = [n for n in eval_ids if n in a.latencies.by_eval and n in b.latencies.by_eval]
         if timed:
-            sides = a.latencies.only(timed), b.latencies.only(timed)
-            self._tests |= {name: _test_latency(*sides, q) for name, q in LATENCIES.items()}
+            self._tests |= _test_latencies(a.latencies.only(timed), b.latencies.only(timed))
 
     def contenders(self, alpha: float) -> int:
         """How many scores share `alpha`. One that moved on too few evals to reach it takes none."""
@@ -109,18 +109,28 @@ def _paired_p(differences: Sequence[float], a: Sequence[Sample], b: Sequence[Sam
     return max(p_value, erfc(abs(fsum(differences)) / sqrt(2 * variance))) if variance else 1.0
 
 
-def _test_latency(a: Latencies, b: Latencies, share: float) -> _Test:
+def _test_latencies(a: Latencies, b: Latencies) -> dict[str, _Test]:
     """Tests each eval's share of attempts that were slower than both sides' joint percentile."""
     both = sorted(a.ordered + b.ordered)
-    cut = percentile(both, share)
-    rank = bisect_left if cut == both[-1] else bisect_right
+    sides = list(a.by_eval.values()), [b.by_eval[name] for name in a.by_eval]
+    tests = {}
+    for name, share in LATENCIES.items():
+        cut = percentile(both, share)
+        rank = bisect_left if cut == both[-1] else bisect_right
+        before, after = ([_slow(rank(one, cut), len(one)) for one in side] for side in sides)
+        tests[name] = _test_percentile(a, b, share, before, after)
+    return tests
 
-    def slow(seconds: list[float]) -> Sample:
-        part = 1 - rank(sorted(seconds), cut) / len(seconds)
-        return part, len(seconds), part * (1 - part)
 
-    before = [slow(seconds) for seconds in a.by_eval.values()]
-    after = [slow(b.by_eval[name]) for name in a.by_eval]
+@lru_cache(maxsize=1024)
+def _slow(quick: int, attempts: int) -> Sample:
+    part = 1 - quick / attempts
+    return part, attempts, part * (1 - part)
+
+
+def _test_percentile(
+    a: Latencies, b: Latencies, share: float, before: list[Sample], after: list[Sample]
+) -> _Test:
     differences = _differences([one[0] for one in before], [one[0] for one in after])
     x, y = percentile(a.ordered, share), percentile(b.ordered, share)
     (low_x, high_x), (low_y, high_y) = a.interval(share), b.interval(share)

@@ -21,7 +21,7 @@ from evalyard.model.summary import (
 from evalyard.results.analysis.bounds import check_bounds
 from evalyard.results.analysis.comparison import compare_tallies
 from evalyard.results.analysis.groups import group_evals
-from evalyard.results.analysis.measures import measure_with_trends
+from evalyard.results.analysis.measures import measure_pair
 from evalyard.results.analysis.tallies import (
     COST_MISSING,
     COUNTED,
@@ -38,13 +38,21 @@ from evalyard.scoring.verdict import excuse, exit_code, fold, unfinished
 
 
 def summarise(
-    results: Results, run_id: str, experiment: str | None = None, by: str | None = None
+    results: Results,
+    run_id: str,
+    experiment: str | None = None,
+    by: str | None = None,
+    *,
+    trends: bool = True,
 ) -> RunSummary:
     """The summary of a run's experiments, or of one of them.
 
     `by` is "tag" or a column of the rows, for which each experiment then has `groups`.
+    Without `trends`, which read several earlier runs, each score's `trend` is empty.
     """
-    parts = tuple(_summarise(results, run, by) for run in runs_of(results, run_id, experiment))
+    parts = tuple(
+        _summarise(results, run, by, trends) for run in runs_of(results, run_id, experiment)
+    )
     return RunSummary(
         run_id=run_id,
         exit_code=exit_code_of(parts),
@@ -53,11 +61,11 @@ def summarise(
     )
 
 
-def _summarise(results: Results, run: RunRecord, by: str | None) -> ExperimentSummary:
+def _summarise(results: Results, run: RunRecord, by: str | None, trends: bool) -> ExperimentSummary:
     previous = None if run.reused or run.bisection else results.previous(run)
     counted = tally_runs(results, [previous, run] if previous else [run])
     tallies = counted[run.run_id]
-    earlier, measured = measure_with_trends(results, run, previous)
+    earlier, measured = measure_pair(results, previous, run, trends=trends)
     change = None
     if previous:
         before = counted[previous.run_id]
