@@ -9,6 +9,8 @@ from .authoring.definitions import define_config as define_config
 from .authoring.definitions import define_eval as define_eval
 from .authoring.definitions import define_experiment as define_experiment
 from .model.errors import AgentError as AgentError
+from .model.errors import StoreError as StoreError
+from .model.errors import UsageError as UsageError
 from .model.turn import Answer as Answer
 from .model.turn import Turn as Turn
 from .model.turn import TurnInput as TurnInput
