@@ -13,6 +13,7 @@ from hypothesis import settings
 # Import a session's fixture only here: each module that imports it gets an instance of its own.
 from tests.docker_engine import docker_api, docker_image, docker_plugins  # noqa: F401
 from tests.s3 import s3, s3_server  # noqa: F401
+from tests.small_model import small_model  # noqa: F401
 from tests.support import EVALYARD, Project
 from tests.wheel import wheel  # noqa: F401
 

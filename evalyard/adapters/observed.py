@@ -12,9 +12,10 @@ from evalyard.gateway.call import Call
 from evalyard.gateway.errors import is_account_trouble
 from evalyard.gateway.messages import Json
 from evalyard.model.errors import AgentError
-from evalyard.model.events import ActionCalled, ActionResult, Event
+from evalyard.model.events import ActionCalled, ActionResult, ErrorEvent, Event
 from evalyard.model.turn import Turn
 from evalyard.scoring.tokens import combined
+from evalyard.scoring.turns import last_error, last_message
 
 _UNANSWERED = object()
 """The key in a session's state of the tool calls that have no result yet."""
@@ -38,7 +39,18 @@ async def observe(
             if isinstance(error, Exception):
                 _raise_trouble(tie, raised=True)
             raise
-    return _with_calls(turn, scope, ctx)
+    turn = _with_calls(turn, scope, ctx)
+    if turn.status == "completed" and (failure := _passed_on_failure(turn, scope.calls)):
+        events = (*turn.events, ErrorEvent(message=failure))
+        return turn.model_copy(update={"status": "failed", "events": events})
+    return turn
+
+
+def _passed_on_failure(turn: Turn, calls: list[Call]) -> str | None:
+    """Why the model's last reply is not whole, if the agent gives it as its own answer."""
+    if not calls or (last := _reply_turn(calls[-1])).status != "failed":
+        return None
+    return last_error(last) if last_message(last).strip() == last_message(turn).strip() else None
 
 
 def _abandon_open_calls(scope: CallScope) -> None:
@@ -81,10 +93,8 @@ def _events(call: Call, unanswered: dict[str, list[str]]) -> Iterator[Event]:
         for result in _latest_results(call.format.name, prompt):
             if ids := unanswered.get(result.call_id):
                 yield result.model_copy(update={"call_id": ids.pop(0)})
-    if not call.reply or call.fault:
-        return
     asked: dict[str, list[str]] = {}
-    for event in _reply_events(call.format.name, call.reply):
+    for event in _reply_turn(call).events:
         if isinstance(event, ActionCalled):
             ids = asked.setdefault(event.call_id, [])
             ids.append(f"{event.call_id}#{len(ids) + 1}" if ids else event.call_id)
@@ -97,17 +107,20 @@ def _events(call: Call, unanswered: dict[str, list[str]]) -> Iterator[Event]:
     unanswered.update(asked)
 
 
-def _reply_events(wire: str, reply: Json) -> list[Event]:
-    match wire:
+def _reply_turn(call: Call) -> Turn:
+    if call.format is None or not call.reply or call.fault:
+        return Turn()
+    reply = call.reply | {"usage": None}
+    match call.format.name:
         case "chat":
-            return list(from_chat_completion(reply | {"usage": None}).events)
+            return from_chat_completion(reply)
         case "responses":
-            return [event for item in reply["output"] for event in responses.item_events(item)]
+            return responses.from_responses(reply)
         case "anthropic":
-            return list(anthropic.content_events(reply["content"]))
-        case "gemini" if reply.get("candidates"):
-            return list(gemini.content_events(reply["candidates"][0].get("content", {})))
-    return []
+            return anthropic.from_anthropic_message(reply)
+        case "gemini":
+            return gemini.from_gemini(reply)
+    return Turn()
 
 
 def _latest_results(wire: str, prompt: list[Json]) -> list[ActionResult]:

@@ -20,7 +20,14 @@ from evalyard.model.base import InputModel
 from evalyard.model.checking import build, checked
 from evalyard.model.errors import UsageError
 from evalyard.model.scores import PASS_RATE
-from evalyard.model.settings import MOST_ATTEMPTS, Count, JudgeSettings, Limits, TelemetrySettings
+from evalyard.model.settings import (
+    MOST_ATTEMPTS,
+    Count,
+    JudgeSettings,
+    Limits,
+    RateLimit,
+    TelemetrySettings,
+)
 from evalyard.model.usage import Price
 from evalyard.scoring.arguments import key_variable
 
@@ -119,6 +126,7 @@ class Experiment(InputModel):
     max_concurrency: Count | None = None
     limits: Limits = Field(default_factory=dict)
     budget: Amount | None = None
+    attempt_budget: Amount | None = None
     schedule: Any = None
     confirm: StrictBool = False
 
@@ -136,6 +144,7 @@ class Config(InputModel):
     judge: Judge | None = None
     telemetry: TelemetrySettings | None = None
     pricing: dict[str, Price] = Field(default_factory=dict)
+    rate_limits: dict[str, RateLimit] = Field(default_factory=dict)
     deployment_prefix: StrictStr = ""
     store: str | Path = ".evalyard"
 

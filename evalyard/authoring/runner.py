@@ -64,7 +64,7 @@ class TestRunner:
         judges: Judges,
         prices: Prices,
     ) -> None:
-        self._recorder = Recorder(partial(judges.ask, judge))
+        self._recorder = Recorder(partial(judges.ask, judge, gateway=context.gateway))
         self._driver = (
             ReplayDriver(agent, self._recorder, prices, judge)
             if isinstance(agent, RecordedAgent)

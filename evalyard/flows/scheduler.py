@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from evalyard.flows.connection import EventSink
 from evalyard.flows.limits import Slots, limits_of
-from evalyard.flows.stops import Budget, Retries, StopCause, Streak
+from evalyard.flows.stops import BUDGET_SPENT, Budget, Retries, StopCause, Streak
 from evalyard.model.attempt import AttemptResult, Purpose, StopReason
 from evalyard.project.plan import ExperimentPlan, PlannedEval, Wanted
 from evalyard.runtime.threads import abandoned_threads
@@ -63,6 +63,7 @@ class Scheduler:
         millions, are not returned as well. What never started has no result.
         """
         self._queue, self._results = deque(wanted), []
+        self._services.gateway.set_budget(self.experiment.id, self.budget.left)
         self._slots = Slots(list(limits_of(self.experiment)), self._changed, self._services.notice)
         async with self._slots:
             while self._running or self._has_more():
@@ -86,6 +87,8 @@ class Scheduler:
     def observe(self, result: AttemptResult) -> None:
         """Takes account of a stored result, from this process or from a shard."""
         self._left_out |= result.stop_reason == "halted"
+        if result.stop_reason == "budget":  # The gateway refused one of its calls.
+            self.stop = self.stop or BUDGET_SPENT
         exits_early = self.experiment.settings.early_exit and result.purpose == "planned"
         if exits_early and result.outcome == "passed":
             self._passed.add(result.eval_id)

@@ -24,6 +24,7 @@ class StopCause(NamedTuple):
 
 
 INTERRUPTED = StopCause("interrupted", "The run was interrupted.")
+BUDGET_SPENT = StopCause("budget", "The budget is spent. Raise it with --resume --budget.")
 
 
 class Budget:
@@ -77,7 +78,7 @@ class Budget:
     @property
     def stop(self) -> StopCause | None:
         if not self._outlasts(0):
-            return StopCause("budget", "The budget is spent. Raise it with --resume --budget.")
+            return BUDGET_SPENT
         if self._unpriced:
             return StopCause(
                 "halted",

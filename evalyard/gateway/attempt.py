@@ -15,10 +15,11 @@ from evalyard.gateway.clock import WorkClock
 from evalyard.gateway.formats import format_of
 from evalyard.gateway.live import LiveProvider, error_of
 from evalyard.gateway.messages import Endpoint, Json, Request, Response
+from evalyard.gateway.shared import Allowance, Shared
 from evalyard.gateway.stream_usage import asking_for_usage, refuses_to_be_asked, without_usage
 from evalyard.model.errors import AgentError
 from evalyard.model.model_call import ModelCall, Role
-from evalyard.model.usage import Usage
+from evalyard.model.usage import Usage, sum_known
 from evalyard.scoring.cost import Prices
 from evalyard.scoring.tokens import read_usage
 
@@ -58,6 +59,7 @@ class AttemptGateway:
     Args:
         provider: Answers the calls.
         prices: Prices their usage.
+        allowance: What is left of the experiment's budget, if it has one.
         attempt_budget: US dollars after which the agent and simulated users get no more calls.
         try_number: Which try of the attempt this is, from 0.
     """
@@ -67,6 +69,7 @@ class AttemptGateway:
         provider: Provider,
         prices: Prices,
         *,
+        allowance: Shared[Allowance] | None = None,
         attempt_budget: float | None = None,
         try_number: int = 0,
     ) -> None:
@@ -74,9 +77,6 @@ class AttemptGateway:
         """Wrap it to record calls, or replace it to replay them."""
         self.rewrites: list[Callable[[Call], Request]] = []
         """Each gives the request to send in place of the call's own."""
-        self.budget_is_spent: Callable[[], bool] = lambda: False
-        """Whether the experiment's budget is."""
-        self.on_cost: Callable[[float], None] = lambda cost: None
         self.on_failure: Callable[[], object] = lambda: None
         """Called once, from any thread, when `failure` is set."""
         self.failure: Exception | None = None
@@ -85,6 +85,7 @@ class AttemptGateway:
         self.calls: list[ModelCall] = []
         self.spent_usd = 0.0
         self._prices = prices
+        self._allowance = allowance
         self._attempt_budget = attempt_budget
         self._try_number = try_number
         self._budgeted_usd = 0.0
@@ -133,6 +134,10 @@ class AttemptGateway:
             if self._turn is scope:
                 self._turn = None
             _scope.reset(token)
+
+    def cost_of(self, role: Role) -> float | None:
+        """What this role's calls are known to have cost."""
+        return sum_known(call.cost_usd for call in self.calls if call.role == role)
 
     def fail(self, error: Exception) -> None:
         """Ends the attempt with this error, even if the agent catches or never sees it."""
@@ -184,8 +189,10 @@ class AttemptGateway:
             raise AgentError(str(self.failure))
 
     def _over_budget(self) -> AgentError | None:
-        if self.budget_is_spent():
-            return BudgetSpent("The experiment's budget is spent.")
+        if self._allowance is not None:
+            with self._allowance.locked() as allowance:
+                if allowance.left <= _ROUNDING:
+                    return BudgetSpent("The experiment's budget is spent.")
         if self._attempt_budget is None:
             return None
         if self._unpriced is not None:
@@ -263,8 +270,9 @@ class AttemptGateway:
                     self._unpriced = record.model or record.endpoint
         for clock in call.clocks:
             clock.count(opened=-1)
-        if record.cost_usd:
-            self.on_cost(record.cost_usd)
+        if record.cost_usd and self._allowance is not None:
+            with self._allowance.locked() as allowance:
+                allowance.left -= record.cost_usd
         if call.usage and call.on_usage:
             call.on_usage(call.usage)
 

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any, Literal, TypeVar
 
 from evalyard.gateway.attempt import CallScope
@@ -44,6 +44,7 @@ class Tie:
 # `None` in a thread that is older than the hook, and "outside" in the rest of a run.
 _tie: ContextVar[Tie | Literal["outside"] | None] = ContextVar("tie", default=None)
 _open: set[Tie] = set()
+_originals: list[tuple[type, str, Any]] = []
 
 
 def leave_alone() -> None:
@@ -65,24 +66,35 @@ def tied(scope: CallScope, text: str) -> Iterator[Tie]:
         _tie.reset(token)
 
 
-@cache
+def remove() -> None:
+    """Puts back all that was patched, unless another run in this process is using it."""
+    while _originals and not _open:
+        setattr(*_originals.pop())
+
+
+def _patch(owner: type, name: str, replacement: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+    _originals.append((owner, name, original))
+    setattr(owner, name, wraps(original)(replacement))
+
+
 def _install() -> None:
+    if _originals:
+        return
     for name in ("httpx", "httpx2"):
         with suppress(ModuleNotFoundError):
             _hook_clients(importlib.import_module(name))
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
-    @wraps(start)
     def start_tied(self: Any) -> None:
         self.run = partial(_run_as, _tie.get(), self.run)
         start(self)
 
-    @wraps(submit)
     def submit_tied(self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return submit(self, _run_as, _tie.get(), partial(function, *args, **kwargs))
 
-    threading.Thread.start = start_tied  # type: ignore[method-assign]
-    ThreadPoolExecutor.submit = submit_tied  # type: ignore[method-assign]
+    _patch(threading.Thread, "start", start_tied)
+    _patch(ThreadPoolExecutor, "submit", submit_tied)
 
 
 def _run_as(tie: Tie | Literal["outside"] | None, function: Callable[[], T]) -> T:
@@ -150,7 +162,7 @@ def _hook_clients(httpx: Any) -> None:
         return hooked
 
     for client in (httpx.Client, httpx.AsyncClient):
-        client._transport_for_url = transport_for_url(client._transport_for_url)
+        _patch(client, "_transport_for_url", transport_for_url(client._transport_for_url))
 
 
 def _model_call(httpx: Any, own: Any, sent: Any, *, blocking: bool) -> Call | None:

@@ -33,22 +33,14 @@ _TOO_LARGE_FOR_THE_LIMIT = re.compile("request too large", re.IGNORECASE)
 class LiveProvider:
     """Holds the connections, and one queue for each endpoint and model.
 
-    Args:
-        rate_limits: What the config states, by model or base URL.
-        shared: A folder through which the processes of a run share their pace.
-        share: The part of each stated limit that this machine may use.
+    `rate_limits` is what the config states, by model or base URL.
     """
 
-    def __init__(
-        self,
-        rate_limits: Mapping[str, RateLimit] | None = None,
-        *,
-        shared: Path | None = None,
-        share: float = 1.0,
-    ) -> None:
+    def __init__(self, rate_limits: Mapping[str, RateLimit] | None = None) -> None:
+        self.machines = 1
+        """The number of machines among which each stated limit is divided."""
         self._rate_limits = {key.rstrip("/"): limit for key, limit in (rate_limits or {}).items()}
-        self._shared = shared
-        self._share = share
+        self._folder: Path | None = None
         self._client = Client()
         self._queues: dict[tuple[str, str | None], CallQueue] = {}
         self._lock = threading.Lock()
@@ -64,7 +56,7 @@ class LiveProvider:
             response = await self._try(call, call.format)
             headers = response.headers if response else {}
             error = call.error
-            with queue.pacer() as pacer:
+            with queue.pacer.locked() as pacer:
                 now = time.monotonic()
                 if error is None:
                     pacer.accepted(ticket, headers, now)
@@ -87,10 +79,17 @@ class LiveProvider:
                 assert error is not None
                 raise error
 
+    def share(self, folder: Path) -> None:
+        """Keeps the queues' pace in this folder, for other processes to follow."""
+        with self._lock:
+            self._folder = folder
+            for key, queue in self._queues.items():
+                queue.pacer.attach(folder / digest(ascii(key)))
+
     async def close(self) -> None:
         await self._client.close()
         for queue in self._queues.values():
-            queue.close()
+            queue.pacer.close()
 
     async def _try(self, call: Call, wire: WireFormat) -> Response | None:
         """Reads as much as it takes to know that the call has not failed, and sets `call.error`."""
@@ -121,9 +120,10 @@ class LiveProvider:
                 limits = self._rate_limits
                 limit = limits.get(model or "") or limits.get(url) or limits.get("*")
                 given = limit.per_minute() if limit else {}
-                stated = {unit: amount * self._share for unit, amount in given.items()}
-                file = self._shared / digest(ascii(key)) if self._shared else None
-                self._queues[key] = CallQueue(Pacer.stated(stated, time.monotonic()), file)
+                stated = {unit: amount / self.machines for unit, amount in given.items()}
+                self._queues[key] = queue = CallQueue(Pacer.stated(stated, time.monotonic()))
+                if self._folder:
+                    queue.pacer.attach(self._folder / digest(ascii(key)))
             return self._queues[key]
 
 
@@ -174,7 +174,7 @@ def _tell_usage(queue: CallQueue, ticket: Ticket, wire: WireFormat, usage: Usage
     counted = (usage.input_tokens or 0) + (usage.cache_write_tokens or 0)
     if wire.name != "anthropic":  # There, cache reads do not count against the limit.
         counted += usage.cache_read_tokens or 0
-    with queue.pacer() as pacer:
+    with queue.pacer.locked() as pacer:
         pacer.used(ticket, counted, usage.output_tokens or 0)
 
 

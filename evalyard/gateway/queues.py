@@ -1,17 +1,12 @@
 """The line in which calls to one model wait, whichever thread or event loop they come from."""
 
-import fcntl
-import os
-import pickle
 import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from evalyard.gateway.pacing import Pacer, Ticket
+from evalyard.gateway.shared import Shared
 
 # What a response or another process teaches the pacer can shorten a wait.
 _LOOK_AGAIN = 0.1
@@ -24,44 +19,21 @@ class _Waiter(NamedTuple):
 
 
 class CallQueue:
-    """Lets calls through in order of arrival, as fast as the pacer allows.
+    """Lets calls through in order of arrival, as fast as the pacer allows."""
 
-    With `shared`, the pacer lives in that file, so that several processes keep to one pace.
-    """
-
-    def __init__(self, pacer: Pacer, shared: Path | None = None) -> None:
-        self._pacer = pacer
+    def __init__(self, pacer: Pacer) -> None:
+        self.pacer = Shared(pacer)
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._waiters: list[_Waiter] = []
         self._dispatching = False
-        self._file: int | None = None
-        if shared is not None:
-            shared.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._file = os.open(shared, os.O_RDWR | os.O_CREAT, 0o600)
-
-    @contextmanager
-    def pacer(self) -> Iterator[Pacer]:
-        """The pacer, which nobody else uses meanwhile."""
-        with self._lock:
-            if self._file is None:
-                yield self._pacer
-                return
-            fcntl.flock(self._file, fcntl.LOCK_EX)
-            try:
-                if saved := os.pread(self._file, 65_536, 0):
-                    self._pacer = pickle.loads(saved)
-                yield self._pacer
-                os.pwrite(self._file, pickle.dumps(self._pacer), 0)
-            finally:
-                fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def join(self, size: int, *, retry_in: float | None = None) -> Ticket | Future[Ticket]:
         """A ticket, or the promise of one. A call that is retried goes ahead of new ones."""
         with self._lock:
             now = time.monotonic()
             if retry_in is None and not self._first(now):
-                with self.pacer() as pacer:
+                with self.pacer.locked() as pacer:
                     admitted = pacer.admit(size, time.monotonic())
                 if isinstance(admitted, Ticket):
                     return admitted
@@ -72,12 +44,6 @@ class CallQueue:
                 self._dispatching = True
                 threading.Thread(target=self._dispatch, name="gateway queue", daemon=True).start()
             return waiter.ticket
-
-    def close(self) -> None:
-        with self._lock:
-            if self._file is not None:
-                os.close(self._file)
-                self._file = None
 
     def _first(self, now: float) -> _Waiter | None:
         return next((waiter for waiter in self._waiters if waiter.not_before <= now), None)
@@ -98,7 +64,7 @@ class CallQueue:
             self._waiters = [one for one in self._waiters if not one.ticket.cancelled()]
             return min((one.not_before - now for one in self._waiters), default=0)
         if not waiter.ticket.cancelled():
-            with self.pacer() as pacer:
+            with self.pacer.locked() as pacer:
                 admitted = pacer.admit(waiter.size, time.monotonic())
             if not isinstance(admitted, Ticket):
                 return admitted

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from evalyard.model.base import StoredModel
 from evalyard.model.evidence import AssertionResult, FileChange, Span, ToolCall, TurnRecord
+from evalyard.model.model_call import ModelCall
 from evalyard.model.usage import Usage, sum_known
 
 Outcome = Literal["passed", "failed", "errored", "skipped"]
@@ -87,6 +88,8 @@ class AttemptResult(StoredModel):
     diff: tuple[FileChange, ...] | None = None
     """`None` when there was no sandbox or the capture failed."""
     spans: tuple[Span, ...] = ()
+    model_calls: tuple[ModelCall, ...] = ()
+    """The calls that it made through the gateway, in all its tries. A copy has none."""
     activity: dict[str, Any] = Field(default_factory=dict)
     log: tuple[str, ...] = ()
     diagnostics: tuple[str, ...] = ()

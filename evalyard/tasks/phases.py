@@ -1,8 +1,10 @@
 """The four phases of an attempt. They know nothing of Prefect."""
 
+from contextlib import nullcontext
 from functools import partial
 
 from evalyard.authoring.runner import TestRunner
+from evalyard.gateway.hook import tied
 from evalyard.runtime.threads import call
 from evalyard.tasks.tries import AttemptTry
 
@@ -68,7 +70,9 @@ async def _set_up_agent(current: AttemptTry) -> None:
     if agent.teardown:
         current.defer("The agent's teardown", partial(agent.teardown, context))
     if agent.setup:
-        current.defer("The agent's cleanup", await call(agent.setup, context))
+        # With `gateway=True` its model calls are metered, and a worker that it starts is noticed.
+        with context.gateway.scope() as scope, tied(scope, "") if agent.gateway else nullcontext():
+            current.defer("The agent's cleanup", await call(agent.setup, context))
     if current.trace and agent.tracing and agent.tracing.configure:
         await call(agent.tracing.configure, current.sandbox, context)
     current.in_adapter = False

@@ -46,7 +46,12 @@ def _broke_down(old: AttemptResult) -> bool:
 
 
 def _unchanged(old: AttemptResult, attempt: Attempt) -> AttemptResult:
-    moved = {"run_id": attempt.key.run_id, "cached_from": None, "task_run_id": None}
+    moved = {
+        "run_id": attempt.key.run_id,
+        "cached_from": None,
+        "task_run_id": None,
+        "model_calls": (),
+    }
     return old.model_copy(update=moved)
 
 

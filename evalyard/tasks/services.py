@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from evalyard.adapters.agent import Agent
 from evalyard.adapters.tracing.traces import Traces
+from evalyard.gateway.service import Gateway
 from evalyard.model.errors import UsageError
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
 from evalyard.scoring.cost import Prices
@@ -24,7 +25,7 @@ _OPEN_FILES = 65_536
 
 
 class Services:
-    """Prices, judges, the trace receiver, the watchdog and the supplies of sandboxes."""
+    """Prices, the gateway, judges, the trace receiver, the watchdog and sandbox supplies."""
 
     def __init__(
         self,
@@ -37,7 +38,8 @@ class Services:
         self.notice_once = cache(notice)
         self.log = log
         self.prices = Prices(plan.project.config.pricing, self.notice_once)
-        self.judges = Judges(self.prices)
+        self.gateway = Gateway(plan.run_id, self.prices, plan.project.config.rate_limits)
+        self.judges = Judges(self.prices, self.gateway.for_attempt)
         self.traces = Traces(plan.project.config.telemetry, notice)
         self.watchdog = Watchdog(notice)
         self._supplies: dict[tuple[str, int, object], asyncio.Task[Supply]] = {}
@@ -46,6 +48,7 @@ class Services:
     async def __aenter__(self) -> Self:
         _allow_open_files()
         self._stack.enter_context(self.watchdog)
+        await self._stack.enter_async_context(self.gateway)
         await self._stack.enter_async_context(self.judges)
         await self._stack.enter_async_context(self.traces)
         return self

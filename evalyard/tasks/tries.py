@@ -1,7 +1,6 @@
 """An attempt, and one try of it: its time limit, its evidence, its outcome and its cleanup."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -13,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 from evalyard.adapters.agent import Agent
 from evalyard.adapters.context import AgentContext
 from evalyard.authoring.runner import Evidence, TestRunner
+from evalyard.gateway.attempt import AttemptBudgetSpent, BudgetSpent
 from evalyard.model.attempt import AttemptKey, AttemptResult, Phase, Purpose, Retry, StopReason
 from evalyard.model.frozen import read_only
+from evalyard.model.model_call import ModelCall
 from evalyard.project.footprint import note_read
 from evalyard.project.plan import ExperimentPlan, PlannedEval
 from evalyard.results.store.sanitize import sanitize
@@ -50,6 +51,8 @@ class Attempt:
     more_to_come: bool = False
     """Another attempt will want a sandbox after this one."""
     tries: list[Retry] = field(default_factory=list)
+    model_calls: list[ModelCall] = field(default_factory=list)
+    """Those of all its tries so far."""
     task_run_id: str | None = None
     judge_problem: str | None = None
     """Why the judge that it needed cannot work."""
@@ -92,10 +95,12 @@ class Attempt:
             agent=self.agent.name,
             model=self.experiment.settings.model,
             tries=(*replaced, *self.tries),
+            model_calls=tuple(self.model_calls),
             task_run_id=self.task_run_id,
             fingerprint=self.eval.fingerprint,
             eval_hash=case.eval_hash,
             row_hash=case.row_hash,
+            row=case.arguments[0] if case.arguments else None,
             eval_file=case.file,
             description=case.definition.description,
             tags=case.definition.tags,
@@ -112,6 +117,11 @@ class AttemptTry:
         self.attempt = attempt
         self.services = services
         settings = attempt.experiment.settings
+        self.gateway = services.gateway.for_attempt(
+            attempt.experiment.id,
+            attempt_budget=attempt.experiment.definition.attempt_budget,
+            try_number=len(attempt.tries),
+        )
         self.context = AgentContext(
             eval_id=attempt.eval.id,
             attempt=attempt.number,
@@ -119,6 +129,7 @@ class AttemptTry:
             reasoning_effort=settings.reasoning_effort,
             flags=read_only(settings.flags),
             log=self._log,
+            gateway=self.gateway,
         )
         self.sandbox: Sandbox | None = None
         self.changes: Changes | None = None
@@ -146,7 +157,7 @@ class AttemptTry:
         if attempt.stop_reason:
             return attempt.result(stop_reason=attempt.stop_reason)
         started_at = datetime.now(UTC)
-        self._started = self._phase_started = time.monotonic()
+        self._started = self._phase_started = self.gateway.clock.now()
         read: dict[str, str] = {}
         with inputs.tracking(note_readers=True, on_read=partial(note_read, read)):
             await self._run_within_limits(phases)
@@ -161,7 +172,7 @@ class AttemptTry:
             **evidence,
             **outcome,
             started_at=started_at,
-            duration_s=time.monotonic() - self._started,
+            duration_s=self.gateway.clock.now() - self._started,
             phases=self._phases,
             inputs=attempt.eval.footprint.digests(read),
             log=tuple(self._lines),
@@ -184,7 +195,7 @@ class AttemptTry:
 
     def enter(self, phase: Phase) -> None:
         """From now on, time and errors are put down to this phase."""
-        now = time.monotonic()
+        now = self.gateway.clock.now()
         self._phases[self._phase] = self._phases.get(self._phase, 0) + now - self._phase_started
         self._phase, self._phase_started = phase, now
 
@@ -194,22 +205,39 @@ class AttemptTry:
             self._cleanups.append((name, cleanup))
 
     async def _run_within_limits(self, phases: Sequence[PhaseFunction]) -> None:
-        attempt, signal = self.attempt, self.context.signal
+        attempt, signal, gateway = self.attempt, self.context.signal, self.gateway
 
         async def run_phases() -> None:
             for phase in phases:
                 await phase(self)
 
-        def stop() -> None:
-            signal.cancel(attempt.stop_reason or "")
+        def end(reason: str) -> None:
+            signal.cancel(reason)
+            gateway.close()
             work.cut()
 
-        on_timeout = partial(signal.cancel, "timeout")
-        work = TimeLimited(self.services.watchdog, run_phases, attempt.eval.timeout, on_timeout)
-        attempt.on_stop = stop
+        work = TimeLimited(
+            self.services.watchdog,
+            run_phases,
+            attempt.eval.timeout,
+            partial(end, "timeout"),
+            waited=lambda: gateway.clock.waited,
+        )
+        loop = asyncio.get_running_loop()
+        gateway.on_failure = lambda: loop.call_soon_threadsafe(end, str(gateway.failure))
+        attempt.on_stop = lambda: end(attempt.stop_reason or "")
         error = await work.wait(_PATIENCE[attempt.agent.kind])
         attempt.on_stop = None
-        if work.timed_out:
+        gateway.close()
+        attempt.model_calls += gateway.calls
+        if isinstance(gateway.failure, BudgetSpent):
+            attempt.stop("budget")
+            self._stopped = True
+        elif isinstance(gateway.failure, AttemptBudgetSpent):
+            self.failure = Failure(str(gateway.failure), "agent", self._phase)
+        elif gateway.failure is not None:
+            self.failure = diagnose(gateway.failure, self._phase, in_adapter=True)
+        elif work.timed_out:
             self.failure = Failure(self._timeout_message(work), "timeout", self._phase)
         elif attempt.stop_reason and (work.cut_short or error):
             self._stopped = True
@@ -243,6 +271,11 @@ class AttemptTry:
             return Evidence()
         self.attempt.judge_problem = self.runner.judge_problem
         evidence = self.runner.evidence()
+        # A turn or a judge that was cut short has reported less than its calls have cost.
+        metered = self.gateway.cost_of
+        evidence["cost_usd"] = _at_least(evidence["cost_usd"], metered("agent"))
+        evidence["judge_cost_usd"] = _at_least(evidence["judge_cost_usd"], metered("judge"))
+        evidence["user_cost_usd"] = _at_least(evidence["user_cost_usd"], metered("user"))
         if self.changes:
             if self.failure or self._stopped:
                 await self._step("Capturing the diff", self.changes.finalise)
@@ -299,3 +332,9 @@ class AttemptTry:
     def _log(self, message: str) -> None:
         self._lines.append(str(message))
         self.services.log(self.attempt.eval.id, self.attempt.number, str(message))
+
+
+def _at_least(reported: float | None, metered: float | None) -> float | None:
+    if metered and metered > (reported or 0) + 1e-12:
+        return metered
+    return reported

@@ -127,7 +127,10 @@ class TimeLimited:
         on_timeout: Callable[[], None] = lambda: None,
         *,
         interruptible: bool = True,
+        waited: Callable[[], float] = lambda: 0.0,
     ) -> None:
+        """`waited` gives the seconds so far that are not on its clock."""
+        self._waited = waited
         self.interruptible = interruptible
         self.blocked = 0.0
         self.blocked_at: str | None = None
@@ -167,7 +170,7 @@ class TimeLimited:
         return asyncio.CancelledError() if self._task.cancelled() else self._task.result()
 
     def _left(self) -> float:
-        return self._deadline - self._watchdog.now() - self.blocked
+        return self._deadline - self._watchdog.now() - self.blocked + self._waited()
 
     def _on_timer(self) -> None:
         if self._task.done() or self.check_time():

@@ -14,6 +14,7 @@ from evalyard import AgentError
 from evalyard.gateway.attempt import AttemptBudgetSpent, AttemptGateway, BudgetSpent
 from evalyard.gateway.formats import FORMATS, read_reply
 from evalyard.gateway.messages import Endpoint, Request
+from evalyard.gateway.shared import Allowance, Shared
 from evalyard.testing import ModelReply, ScriptedModel, ToolUse
 from tests.gateway.kit import CHAT, chat_request, chat_stream, delta, provider, sse
 
@@ -169,8 +170,8 @@ async def test_the_key_is_added_on_the_way_and_other_paths_are_not_metered(gatew
 
 async def test_budgets_stop_the_agent_but_not_its_judge(live, prices):
     gateway = AttemptGateway(live, prices, attempt_budget=0.2)
-    other, unpriced = (AttemptGateway(live, prices, attempt_budget=9) for _ in range(2))
-    other.budget_is_spent = lambda: True
+    unpriced = AttemptGateway(live, prices, attempt_budget=9)
+    other = AttemptGateway(live, prices, allowance=Shared(Allowance(0)))
     async with provider(HELLO) as served:
         for role in ("agent", "user", "judge"):
             await complete(gateway, served, role)

@@ -82,19 +82,21 @@ def test_a_provider_that_only_refuses_is_given_up_until_it_accepts_again():
 
 def test_queues_that_share_a_file_share_one_allowance(tmp_path):
     pacers = [Pacer.stated({"requests": 0.5}, time.monotonic()) for _ in range(2)]
-    first, second = (CallQueue(pacer, tmp_path / "pace") for pacer in pacers)
+    first, second = map(CallQueue, pacers)
+    for queue in (first, second):
+        queue.pacer.attach(tmp_path / "pace")
     assert isinstance(first.join(1), Ticket)
     waiting = second.join(1)
     assert not isinstance(waiting, Ticket) and waiting.cancel()
-    first.close()
-    second.close()
+    first.pacer.close()
+    second.pacer.close()
 
 
 def test_calls_leave_in_order_of_arrival_and_a_retry_does_not_hold_them_up():
     queue = CallQueue(Pacer(paused_until=time.monotonic() + 3600))
     retry, *tickets = [queue.join(1, retry_in=3600), *(queue.join(1) for _ in range(5))]
     tickets.pop(2).cancel()
-    with queue.pacer() as pacer:
+    with queue.pacer.locked() as pacer:
         pacer.paused_until = 0
     assert [ticket.result(60).number for ticket in tickets] == [1, 2, 3, 4]
     assert retry.cancel()

@@ -221,3 +221,15 @@ async def test_other_requests_are_left_alone_and_prove_nothing():
         False,
     )
     assert "saw no model call" in done.notices[0]
+
+
+async def test_an_answer_that_was_cut_off_is_a_failed_turn():
+    async def reply(text):
+        async with httpx.AsyncClient() as client:
+            answer = await client.post(f"{served.url}/chat/completions", json={"messages": []})
+        return answer.json()["choices"][0]["message"]["content"]
+
+    choice = {"message": {"content": "It is"}, "finish_reason": "length"}
+    async with provider((200, {"choices": [choice]})) as served:
+        done = await attempt(says("Hi"), agent_of(reply))
+    assert done.trial.turns[0].turn.status == "failed"

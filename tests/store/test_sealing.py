@@ -65,6 +65,7 @@ def test_a_credential_is_in_no_file(store, secret):
         tool_calls=[{"call_id": text, "name": text, "input": value, "status": "pending"}],
         diff=[{"path": text, "change": "added", "patch": text}],
         spans=[SPAN | {"attributes": value}],
+        model_calls=[{"role": "agent", "endpoint": text, "started_at": 0, "error": text}],
         error=text,
         traceback=text,
         log=[text],

@@ -45,7 +45,12 @@ def test_plain_duckdb_reads_every_table_with_one_schema_and_the_version(project,
     assert project.rows("spans") == project.rows("diffs") == []
     verified = [MISSED_CALL | {"hidden_tests": [{"name": "test_a", "status": "failed"}]}]
     verified[0]["artifacts"] = [{"path": "a.txt", "size": 1, "text": "a"}]
-    save(store, [full_attempt(run_id="r2", assertions=verified)], sources={"a.py": ""})
+    calls = [{"role": "agent", "endpoint": "e", "started_at": 0}]
+    save(
+        store,
+        [full_attempt(run_id="r2", model_calls=calls, assertions=verified)],
+        sources={"a.py": ""},
+    )
 
     for table in TABLES:
         files = list(map(str, Path(store.location, "results", table).iterdir()))

@@ -3,8 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.adapters.converters.turns import called, ended, said, thought
+from evalyard.adapters.converters.statuses import cut_short
+from evalyard.adapters.converters.turns import called, ended, said, thought, whole_turn
 from evalyard.model.events import ActionResult, Event
+from evalyard.model.turn import Turn
+
+
+def from_gemini(reply: dict[str, Any]) -> Turn:
+    """The first candidate, without its usage."""
+    candidate = (reply.get("candidates") or [{}])[0]
+    blocked = reply.get("promptFeedback", {}).get("blockReason")
+    failure = cut_short(blocked, candidate.get("finishReason"))
+    return whole_turn(content_events(candidate.get("content", {})), None, failure=failure)
 
 
 def content_events(content: dict[str, Any]) -> Iterator[Event]:

@@ -57,6 +57,7 @@ class ShardDealer:
     async def _launcher(self) -> Launch:
         plan = self._services.plan
         if plan.request.work_pool is None:
+            self._services.gateway.share(as_shard=False)
             return local.launch
         from evalyard.flows.sharding import remote
 
@@ -68,6 +69,7 @@ class ShardDealer:
         innocent = [(e, number) for e, number in rest if self._deaths[e.id, number] < _ALONE_AFTER]
         wanted = innocent or rest
         concurrency, left = experiment.settings.max_concurrency, self._scheduler.budget.left
+        self._services.gateway.set_budget(experiment.id, left)
         parts = deal(wanted, min(plan.request.shards, concurrency))
         shards = []
         for place, part in enumerate(parts):

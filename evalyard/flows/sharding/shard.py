@@ -94,6 +94,10 @@ async def open_shard(
             connect(sharers=order.sharers) as events,
             Services(plan, notice, log) as services,
         ):
-            if plan.request.work_pool:  # A sandbox's default limit is named after its host.
+            if plan.request.work_pool:
+                # A sandbox's default limit is named after its host.
                 await declare_limits(experiment, services.notice_once)
+                services.gateway.live.machines = order.sharers
+            else:
+                services.gateway.share(as_shard=True)
             yield Shard(order, wanted, services, events, journal)

@@ -46,6 +46,7 @@ def split(result: AttemptResult) -> Rows:
         "events": _numbered(event for record in turns for event in _event_rows(record)),
         "turns": [_turn_row(record) for record in turns],
         "tool_calls": _numbered(row.pop("tool_calls")),
+        "model_calls": _numbered(row.pop("model_calls")),
         "diffs": _numbered(diff or ()),
         "spans": _numbered(map(span_row, result.spans)),
     }
@@ -89,6 +90,7 @@ def assemble(key: AttemptKey, rows: Rows) -> AttemptResult:
         "assertions": _assertions(rows),
         "turns": _turn_records(rows["turns"], rows["events"]),
         "tool_calls": rows["tool_calls"],
+        "model_calls": rows["model_calls"],
         "diff": None if row.get("files_changed") is None else rows["diffs"],
         "spans": [
             {**span, "start": span["start_epoch_s"], "end": span["end_epoch_s"]}

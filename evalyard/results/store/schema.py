@@ -18,6 +18,7 @@ from evalyard.model.evidence import (
     ToolCall,
     TurnRecord,
 )
+from evalyard.model.model_call import ModelCall
 from evalyard.model.run import RunRecord, RunSettings
 from evalyard.model.turn import Turn
 
@@ -85,7 +86,7 @@ def _of_attempt(columns: dict[str, str]) -> Table:
 
 
 _POSITION = {"position": "BIGINT"}
-_ELSEWHERE = ("phases", "assertions", "turns", "tool_calls", "diff", "spans")
+_ELSEWHERE = ("phases", "assertions", "turns", "tool_calls", "diff", "spans", "model_calls")
 
 OF_ASSERTION = ("hidden_tests", "artifacts")
 """The fields of an assertion that are tables of their own."""
@@ -108,6 +109,7 @@ TABLES = {
         | _columns(*EVENT_MODELS)
     ),
     "tool_calls": _of_attempt(_POSITION | _columns(ToolCall)),
+    "model_calls": _of_attempt(_POSITION | _columns(ModelCall)),
     "diffs": _of_attempt(_POSITION | _columns(FileChange)),
     "spans": _of_attempt(
         _POSITION

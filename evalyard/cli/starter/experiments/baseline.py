@@ -6,6 +6,7 @@ from evalyard.sandboxes import local_sandbox
 
 
 # Put your own agent here. One that needs no files, such as an HTTP service, takes @define_agent.
+# If it calls a model through an SDK, add gateway=True to have its calls paced and metered.
 @define_sandbox_agent
 async def assistant(input: TurnInput, ctx: AgentContext) -> Turn:
     """Saves a note when it is asked to, and otherwise says hello."""

@@ -10,7 +10,7 @@ from evalyard.adapters import from_langchain_messages
 review = HumanInTheLoopMiddleware(interrupt_on={"refund": True})
 
 
-@define_agent
+@define_agent(gateway=True)
 async def agent(input, ctx):
     saver = ctx.session.state.setdefault("saver", InMemorySaver())
     graph = create_agent(ctx.model, tools=[refund], middleware=[review], checkpointer=saver)

@@ -7,7 +7,7 @@ from evalyard.adapters import from_openai_agents
 helpdesk = Agent(name="helpdesk", tools=[function_tool(refund, needs_approval=True)])
 
 
-@define_agent
+@define_agent(gateway=True)
 async def agent(input, ctx):
     paused = ctx.session.take() if input.responses else None
     start = answered(paused, input.responses) if paused else input.text

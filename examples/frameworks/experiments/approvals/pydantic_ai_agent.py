@@ -9,7 +9,7 @@ helpdesk = Agent(
 )
 
 
-@define_agent
+@define_agent(gateway=True)
 async def agent(input, ctx):
     history = ctx.session.history()
     approvals = {one.request_id: one.option_id == "approve" for one in input.responses or ()}

@@ -5,7 +5,7 @@ from evalyard import define_agent, define_experiment
 from evalyard.adapters import from_langchain_messages
 
 
-@define_agent
+@define_agent(gateway=True)
 async def agent(input, ctx):
     history = ctx.session.history()
     graph = create_agent(ctx.model, tools=[track_parcel])

@@ -7,7 +7,7 @@ from evalyard.adapters import from_openai_agents
 helpdesk = Agent(name="helpdesk", tools=[function_tool(track_parcel)])
 
 
-@define_agent
+@define_agent(gateway=True)
 async def agent(input, ctx):
     history = ctx.session.history()
     asked = [*history.get(), {"role": "user", "content": input.text}]

@@ -4,25 +4,22 @@ from openai import AsyncOpenAI
 from shop import track_parcel
 
 from evalyard import define_agent, define_experiment
-from evalyard.adapters import from_chat_messages
 
 ORDER = {"type": "object", "properties": {"order": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "track_parcel", "parameters": ORDER}}]
 
 
-@define_agent
+@define_agent(gateway=True)
 async def agent(input, ctx):
-    messages, new = [{"role": "user", "content": input.text}], []
+    messages = [{"role": "user", "content": input.text}]
     async with AsyncOpenAI() as client:
         while True:
             create = client.chat.completions.create
             completion = await create(model=ctx.model, messages=messages, tools=TOOLS)
             answer = completion.choices[0].message
-            replies = [reply(call) for call in answer.tool_calls or ()]
-            messages += [answer, *replies]
-            new += [completion, *replies]
-            if not replies:
-                return from_chat_messages(new)
+            if not answer.tool_calls:
+                return answer.content
+            messages += [answer, *map(reply, answer.tool_calls)]
 
 
 def reply(call):

@@ -7,7 +7,7 @@ from evalyard.adapters import from_pydantic_ai
 helpdesk = Agent(tools=[track_parcel])
 
 
-@define_agent
+@define_agent(gateway=True)
 async def agent(input, ctx):
     history = ctx.session.history()
     result = await helpdesk.run(input.text, model=ctx.model, message_history=history.get())
