@@ -7,7 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, overhead
+from benchmarks import commands, conversations, gateway, overhead
 from benchmarks.rig import HERE, Rig
 
 
@@ -22,6 +22,11 @@ def parts(rig: Rig, peers: Path, repeats: int) -> dict:
             name: partial(overhead.compare, rig, peers, name, repeats)
             for name in overhead.WORKLOADS
         },
+        **{
+            name: partial(conversations.compare, rig, peers, name, repeats)
+            for name in conversations.JOBS
+        },
+        "gateway": gateway.added_time,
         "commands": partial(commands.quick_commands, rig, repeats),
         "watch": partial(commands.watch, rig, repeats),
         "limit": partial(commands.shared_limit, rig),

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,13 +25,18 @@ class Timing(NamedTuple):
 
 
 @contextmanager
-def endpoint(delay: float) -> Iterator[str]:
-    command = [sys.executable, HERE / "endpoint.py", str(delay)]
+def serving(script: str, *arguments: object) -> Iterator[str]:
+    """Runs a script that prints its port, and gives its base URL."""
+    command = [sys.executable, HERE / script, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield f"http://127.0.0.1:{process.stdout.readline().strip()}/v1"
         finally:
             process.kill()
+
+
+def endpoint(delay: float) -> AbstractContextManager[str]:
+    return serving("endpoint.py", delay)
 
 
 class Rig:
