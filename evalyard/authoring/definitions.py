@@ -103,6 +103,8 @@ class Eval(InputModel):
     solution: Annotated[Agent, BeforeValidator(_an_agent)] | Callable[..., Any] | None = None
     sandbox: SandboxBackend = None
     """This eval's own sandbox, which wins over the experiment's."""
+    offline: StrictBool = False
+    """Its sandbox has no network, whatever the backend's options say."""
 
 
 class Experiment(InputModel):

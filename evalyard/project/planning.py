@@ -149,6 +149,7 @@ class _Planner:
             rows = case.definition.rows
             self._datasets.setdefault(case.file, {})[id(rows)] = rows
         self._file_digests: dict[str, str] = {}
+        self._offline_backends: dict[int, Any] = {}
         every = (rows for file in self._datasets.values() for rows in file.values())
         self._dataset_files = {str(getattr(rows, "path", "")) for rows in every}
         self._first_digests: dict[str, str] = {}
@@ -267,6 +268,14 @@ class _Planner:
         workspace = str(self.config.workspace)
         return digest(self.dependencies.digest(file), digest_of_value(values), workspace)
 
+    def _offline(self, backend: Any) -> Any:
+        """One copy for each backend, so that its evals still share their supply of sandboxes."""
+        from evalyard.sandboxes.network.offline import offline
+
+        if id(backend) not in self._offline_backends:
+            self._offline_backends[id(backend)] = offline(backend)
+        return self._offline_backends[id(backend)]
+
     def _for_eval(
         self, name: str, experiment: Experiment, case: Case, basis: str
     ) -> tuple[float, str, JudgeSettings, Any, str]:
@@ -280,6 +289,8 @@ class _Planner:
                     f"experiments/{name}.py: the agent {experiment.agent.name!r} needs a sandbox. "
                     "Add sandbox=local_sandbox() or docker_sandbox() there or to the config."
                 )
+            if case.definition.offline:
+                sandbox = self._offline(sandbox)
         if case.file not in self._file_digests:
             self._file_digests[case.file] = self.dependencies.digest(
                 str(self.project.root / case.file), self._datasets.get(case.file, {}).values()
