@@ -1,22 +1,20 @@
 """Turns a folder of Harbor tasks, the format of Terminal-Bench, into evals."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
 from evalyard.authoring.definitions import Eval
 from evalyard.datasets.files import BadData, StrPath, reading
+from evalyard.datasets.harbor_environment import Permissions
 from evalyard.datasets.harbor_task import Task, read_task
 from evalyard.datasets.harbor_trial import HarborTrial
 from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.runtime.inputs import tracking
-from evalyard.sandboxes.backends.docker import docker_sandbox
-from evalyard.sandboxes.protocol import Backend
 
-_DEFAULT_MEMORY_MB = 4096
 _OVERHEAD = 300
-"""Seconds for what none of a task's own limits covers."""
+"""Seconds for what none of a step's own limits covers."""
 
 
 def load_harbor_tasks(
@@ -24,21 +22,39 @@ def load_harbor_tasks(
     *,
     exclude: Collection[str] = (),
     allow_env: Collection[str] = (),
+    allow_compose: Collection[str] = (),
     network: bool | str = True,
+    build_network: str | None = None,
+    platform: str | None = None,
 ) -> dict[str, Eval]:
     """An eval for each task in the folder, by its path there. Assign it to a name in an eval file.
 
-    `allow_env` lists the host's variables that tasks may read. `network` is the Docker network of
-    the tasks that ask for one.
+    Args:
+        path: A task, or a folder with tasks at any depth, from the project root.
+        exclude: Tasks to leave out, by their paths in that folder.
+        allow_env: The host's variables that tasks may read.
+        allow_compose: Settings of their Compose files which may reach the host.
+        network: The Docker network of the tasks that ask for one. `False` closes every task's.
+        build_network: The network of their builds, as for `docker_sandbox`.
+        platform: Their images' platform, such as `"linux/amd64"`.
     """
-    if isinstance(exclude, str) or isinstance(allow_env, str):
-        raise UsageError("load_harbor_tasks: exclude= and allow_env= each take a list of names.")
+    if any(isinstance(names, str) for names in (exclude, allow_env, allow_compose)):
+        raise UsageError(
+            "load_harbor_tasks: exclude=, allow_env= and allow_compose= each take a list of names."
+        )
+    permissions = Permissions(
+        allow_env=tuple(allow_env),
+        allow_compose=tuple(allow_compose),
+        network=network != "none" and network,
+        build_network=build_network,
+        platform=platform,
+    )
     evals, refusals = {}, {}
     # Each eval holds its own task's digest, so that editing one task leaves the others unchanged.
     with tracking():
         for name, folder in _folders(path, exclude).items():
             try:
-                evals[name] = _as_eval(read_task(folder, allow_env), network)
+                evals[name] = _as_eval(read_task(folder, permissions))
             except UsageError as refusal:
                 refusals[name] = str(refusal)
     if refusals:
@@ -68,38 +84,28 @@ def _tasks_in(folder: Path) -> list[Path]:
     return [task for path in inner if path.is_dir() for task in _tasks_in(path)]
 
 
-def _as_eval(task: Task, network: bool | str) -> Eval:
+def _as_eval(task: Task) -> Eval:
     config, trial = task.config, HarborTrial(task)
-    healthcheck = config.environment.healthcheck
-    build = config.environment.build_timeout_sec
-    waits = (build, config.agent.timeout_sec, config.verifier.timeout_sec, _OVERHEAD)
     tags = config.metadata.get("tags")
-    workdir = config.environment.workdir or task.declared("WORKDIR")
     return Eval(
         test=trial.test,
         setup=trial.setup,
-        solution=trial.solve if (task.folder / "solution" / "solve.sh").is_file() else None,
-        sandbox=_backend(task, network),
-        timeout=sum(waits) + (healthcheck.longest if healthcheck else 0),
+        solution=trial.solve if all(step.solution for step in task.steps) else None,
+        sandbox=task.environment.backend,
+        timeout=sum(_time_limits(task)),
         description=config.task.description or None,
         tags=(*config.task.keywords, *map(str, tags if isinstance(tags, list) else ())),
         metadata=to_jsonable_python(config.metadata) | {"task_digest": task.digest},
-        # The workdir may then be the whole file system, which is too much to take a diff of.
-        diff_ignore=("*",) if workdir in (None, "/") else None,
     )
 
 
-def _backend(task: Task, network: bool | str) -> Backend:
+def _time_limits(task: Task) -> Iterator[float]:
     environment = task.config.environment
-    return docker_sandbox(
-        image=environment.docker_image,
-        dockerfile=None if environment.docker_image else task.folder / "environment" / "Dockerfile",
-        image_defaults=True,
-        user=task.config.agent.user,
-        workdir=environment.workdir,
-        build_timeout=environment.build_timeout_sec,
-        cpus=environment.cpus,
-        memory=f"{environment.memory_mb or environment.memory or _DEFAULT_MEMORY_MB}m",
-        env=task.env,
-        network=environment.network == "public" and network,
-    )
+    yield environment.build_timeout_sec
+    for check in filter(None, [environment.healthcheck, *(it.healthcheck for it in task.steps)]):
+        yield check.longest
+    for step in task.steps:
+        yield from (step.timeout, step.verifier.timeout, _OVERHEAD)
+        yield from (hook.timeout_sec for hook in step.collect)
+        if step.verifier.separate:
+            yield step.verifier.separate.table.build_timeout_sec

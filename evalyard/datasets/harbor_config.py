@@ -2,13 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from ipaddress import ip_network
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from evalyard.model.base import StoredModel
+from evalyard.sandboxes.backends.compose_file import MAIN
+from evalyard.sandboxes.network.hosts import checked_host
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
+Hosts = tuple[str, ...] | None
+"""The hosts that can be reached. `None` stands for all of them."""
 User = Annotated[
     str | None, BeforeValidator(lambda user: "root" if user in (0, "0") else str(user))
 ]
@@ -22,26 +35,39 @@ def _megabytes(size: Any) -> int:
     return int(float(found[1]) * _MEGABYTES[found[2]])
 
 
+def _a_host(entry: str) -> str:
+    if ":" in entry:
+        ip_network(entry.strip())  # Harbor takes no port, so this can only be IPv6.
+    return checked_host(entry)
+
+
+def _a_folders_name(name: str) -> str:
+    if name in ("", ".", "..") or re.search(r"[/\\\0]", name):
+        raise ValueError("Give the name of a folder in steps/")
+    return name
+
+
 class Package(StoredModel):
     description: str = ""
     keywords: tuple[str, ...] = ()
 
 
-class AgentTable(StoredModel):
+class NetworkTable(StoredModel):
+    network_mode: NetworkMode | None = None
+    allowed_hosts: tuple[Annotated[str, AfterValidator(_a_host)], ...] = ()
+
+    def hosts(self, otherwise: Hosts) -> Hosts:
+        if self.network_mode is None:
+            return otherwise
+        if self.network_mode == "public":
+            return None
+        return self.allowed_hosts if self.network_mode == "allowlist" else ()
+
+
+class AgentTable(NetworkTable):
     timeout_sec: PositiveFloat = 3600
     """Harbor's default is no limit, but every attempt here has one."""
     user: User = None
-    network_mode: NetworkMode | None = None
-
-
-class VerifierTable(StoredModel):
-    timeout_sec: PositiveFloat = 600
-    env: dict[str, str] = Field(default_factory=dict)
-    user: User = None
-    network_mode: NetworkMode | None = None
-    environment_mode: Literal["shared", "separate"] = "shared"
-    environment: Any = None
-    collect: Any = None
 
 
 class SolutionTable(StoredModel):
@@ -61,7 +87,23 @@ class Healthcheck(StoredModel):
         return self.start_period_sec + (self.retries + 1) * (self.timeout_sec + self.interval_sec)
 
 
-class EnvironmentTable(StoredModel):
+class McpServerTable(StoredModel):
+    name: str
+    transport: Literal["stdio", "sse", "streamable-http", "http"] = "sse"
+    url: str | None = None
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    headers: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_an_address(self) -> Self:
+        needed = "command" if self.transport == "stdio" else "url"
+        if not getattr(self, needed):
+            raise ValueError(f"Give a {needed} for the transport {self.transport}")
+        return self
+
+
+class EnvironmentTable(NetworkTable):
     build_timeout_sec: PositiveFloat = 600
     docker_image: str | None = None
     os: str = "linux"
@@ -71,16 +113,64 @@ class EnvironmentTable(StoredModel):
     workdir: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
     healthcheck: Healthcheck | None = None
-    network_mode: NetworkMode | None = None
     allow_internet: bool = True
     gpus: Any = None
     tpu: Any = None
-    mcp_servers: Any = None
-    skills_dir: Any = None
+    mcp_servers: tuple[McpServerTable, ...] = ()
+    skills_dir: str | None = None
 
     @property
-    def network(self) -> NetworkMode:
-        return self.network_mode or ("public" if self.allow_internet else "no-network")
+    def baseline(self) -> Hosts:
+        return self.hosts(otherwise=None if self.allow_internet else ())
+
+    def unsupported(self) -> Iterator[str]:
+        if self.gpus:
+            yield "GPUs (environment.gpus)"
+        if self.tpu:
+            yield "a TPU (environment.tpu)"
+        if self.os.lower() != "linux":
+            yield f"{self.os} (environment.os)"
+
+
+class CollectHook(StoredModel):
+    command: str
+    service: str = MAIN
+    timeout_sec: PositiveFloat = 60
+    user: User = None
+
+
+class VerifierTable(NetworkTable):
+    timeout_sec: PositiveFloat = 600
+    env: dict[str, str] = Field(default_factory=dict)
+    user: User = None
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: EnvironmentTable | None = None
+    collect: tuple[CollectHook, ...] = ()
+
+    @property
+    def mode(self) -> str | None:
+        return self.environment_mode or (self.environment and "separate")
+
+
+class ArtifactTable(StoredModel):
+    source: str
+    destination: str | None = None
+    exclude: tuple[str, ...] = ()
+    service: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_path(cls, given: Any) -> Any:
+        return {"source": given} if isinstance(given, str) else given
+
+
+class StepTable(StoredModel):
+    name: Annotated[str, AfterValidator(_a_folders_name)]
+    agent: AgentTable = Field(default_factory=AgentTable)
+    verifier: VerifierTable = Field(default_factory=VerifierTable)
+    min_reward: float | dict[str, float] | None = None
+    healthcheck: Healthcheck | None = None
+    artifacts: tuple[ArtifactTable, ...] = ()
 
 
 class TaskConfig(StoredModel):
@@ -90,23 +180,6 @@ class TaskConfig(StoredModel):
     verifier: VerifierTable = Field(default_factory=VerifierTable)
     environment: EnvironmentTable = Field(default_factory=EnvironmentTable)
     solution: SolutionTable = Field(default_factory=SolutionTable)
-    steps: Any = None
-
-    def unsupported(self) -> Iterator[str]:
-        """Names each setting that would change the result and that Evalyard cannot honour."""
-        environment, verifier = self.environment, self.verifier
-        modes = {environment.network, self.agent.network_mode, verifier.network_mode} - {None}
-        asked = {
-            "several steps ([[steps]])": self.steps,
-            "GPUs (environment.gpus)": environment.gpus,
-            "a TPU (environment.tpu)": environment.tpu,
-            f"{environment.os} (environment.os)": environment.os.lower() != "linux",
-            "MCP servers (environment.mcp_servers)": environment.mcp_servers,
-            "skills (environment.skills_dir)": environment.skills_dir,
-            "a network allowlist (network_mode)": "allowlist" in modes,
-            "a network that changes between phases (network_mode)": len(modes) > 1,
-            "a separate verifier (verifier.environment)": verifier.environment is not None
-            or verifier.environment_mode == "separate",
-            "collect hooks (verifier.collect)": verifier.collect,
-        }
-        return (name for name, value in asked.items() if value)
+    steps: tuple[StepTable, ...] = ()
+    multi_step_reward_strategy: Literal["mean", "final"] = "mean"
+    artifacts: tuple[ArtifactTable, ...] = ()

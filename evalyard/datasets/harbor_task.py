@@ -1,29 +1,65 @@
-"""Reads one Harbor task folder, and refuses it if it asks for what cannot be honoured."""
+"""Reads one Harbor task folder into its steps, each with all the settings that apply to it."""
 
 import hashlib
+import json
 import os
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from evalyard.datasets.files import BadData, load_text, read_text, reading
-from evalyard.datasets.harbor_config import TaskConfig
+from evalyard.datasets.harbor_config import (
+    AgentTable,
+    ArtifactTable,
+    CollectHook,
+    Healthcheck,
+    Hosts,
+    StepTable,
+    TaskConfig,
+    VerifierTable,
+)
+from evalyard.datasets.harbor_environment import Environment, Permissions, is_defined_in
 from evalyard.model.checking import explain
-from evalyard.runtime.secrets import read_secret
 
+IGNORE_FILE = ".harborignore"
 _CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
-_HOST_VARIABLE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
-_IGNORE_FILE = ".harborignore"
-_UNSUPPORTED_FILES = {
-    "environment/docker-compose.yaml": "Docker Compose",
-    "environment/docker-compose.yml": "Docker Compose",
-    "trajectory.json": "an earlier conversation",
-}
+Table = TypeVar("Table", AgentTable, VerifierTable)
+
+
+@dataclass(frozen=True)
+class Verifier:
+    tests: tuple[Path, ...]
+    """The folders that are merged into /tests. There are none if its image has the tests."""
+    script: Path
+    user: str | None
+    timeout: float
+    env: dict[str, str]
+    hosts: Hosts
+    separate: Environment | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """A task without `[[steps]]` has one, whose name is empty."""
+
+    name: str
+    instruction: str
+    user: str | None
+    timeout: float
+    hosts: Hosts
+    workdir: Path | None
+    healthcheck: Healthcheck | None
+    solution: Path | None
+    collect: tuple[CollectHook, ...]
+    artifacts: tuple[ArtifactTable, ...]
+    verifier: Verifier
+    min_reward: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -31,85 +67,163 @@ class Task:
     folder: Path
     digest: str
     config: TaskConfig
-    instruction: str
-    dockerfile: str | None
-    env: dict[str, str]
-    verifier_env: dict[str, str]
+    environment: Environment
+    steps: tuple[Step, ...]
+    mcp_servers: dict[str, dict[str, Any]]
     solution_env: dict[str, str]
 
-    def declared(self, keyword: str) -> str | None:
-        """What the last stage of the Dockerfile gives last as its USER or WORKDIR."""
-        stage = re.split(r"(?im)^\s*FROM\s", self.dockerfile or "")[-1]
-        found: list[str] = re.findall(rf"(?im)^\s*{keyword}\s+(\S+)", stage)
-        return found[-1] if found else None
 
-    def left_out_of(self, part: str) -> list[str]:
-        """The globs that are not uploaded with `tests` or `solution`."""
-        rules = self.folder / part / _IGNORE_FILE
-        return [*(load_text(rules).splitlines() if rules.is_file() else ()), _IGNORE_FILE]
-
-    @property
-    def verifier_is_root(self) -> bool:
-        """Whether the verifier must be given root. If not, it runs as the agent's user."""
-        return self._verifier_user == "root"
-
-    @property
-    def _verifier_user(self) -> str | None:
-        if self.config.verifier.user or not self.config.agent.user:
-            return self.config.verifier.user
-        return self.declared("USER") or "root"
-
-    def unsupported(self) -> Iterator[str]:
-        yield from self.config.unsupported()
-        for name, feature in _UNSUPPORTED_FILES.items():
-            if (self.folder / name).exists():
-                yield f"{feature} ({name})"
-        for part in ("tests", "solution"):
-            for rules in (self.folder / part).glob(f"*/**/{_IGNORE_FILE}"):
-                yield f"nested ignore rules ({rules.relative_to(self.folder)})"
-        agent_user = self.config.agent.user or self.declared("USER")
-        if self._verifier_user not in (None, "root", agent_user):
-            yield "a verifier whose user is neither root nor the agent's (verifier.user)"
-
-
-def read_task(folder: Path, allow_env: Collection[str]) -> Task:
+def read_task(folder: Path, permissions: Permissions) -> Task:
     """Raises a `UsageError` that starts with the task's path."""
     with reading(folder):
         digest = _digest(folder)
         config = _read_config(folder / "task.toml")
-        dockerfile = folder / "environment" / "Dockerfile"
-        instruction = "" if config.steps else load_text(folder / "instruction.md")
-        task = Task(
-            folder,
-            digest,
-            config,
-            instruction=_without_canary(instruction),
-            dockerfile=load_text(dockerfile) if dockerfile.is_file() else None,
-            env=_resolve(config.environment.env, allow_env),
-            verifier_env=_resolve(config.verifier.env, allow_env),
-            solution_env=_resolve(config.solution.env, allow_env),
+        reader = _StepReader(folder, digest, config, permissions)
+        steps = tuple(map(reader.read, config.steps or [None]))
+        phases = [step.hosts for step in steps]
+        phases += [step.verifier.hosts for step in steps if not step.verifier.separate]
+        environment = Environment(
+            config.environment,
+            folder / "environment",
+            task=folder,
+            digest=digest,
+            user=steps[0].user,
+            phases=phases,
+            permissions=permissions,
         )
-        if asked := list(task.unsupported()):
-            raise BadData(f"Evalyard cannot give it {' or '.join(asked)}.")
-        _require_runnable(task)
-    return task
+        servers = dict(_mcp_servers(config, permissions))
+        solution_env = permissions.resolve(config.solution.env)
+        return Task(folder, digest, config, environment, steps, servers, solution_env)
 
 
-def _require_runnable(task: Task) -> None:
-    if not task.instruction.strip():
-        raise BadData("its instruction.md is empty.")
-    if task.dockerfile is None and not task.config.environment.docker_image:
-        raise BadData("it has neither environment/Dockerfile nor a docker_image.")
-    if not (task.folder / "tests" / "test.sh").is_file():
-        raise BadData("it has no tests/test.sh.")
-    # Mending the script alone would leave its data files changed, and the reward quietly wrong.
-    for name in ("tests/test.sh", "solution/solve.sh"):
-        script = task.folder / name
-        if script.is_file() and script.read_bytes().partition(b"\n")[0].endswith(b"\r"):
+def ignored_in(folder: Path) -> list[str]:
+    """The rules of every `.harborignore` in the folder, as globs from its top."""
+    patterns = []
+    for file in sorted(folder.rglob(IGNORE_FILE), key=lambda path: len(path.parts)):
+        inner = "".join(f"/{part}" for part in file.parent.relative_to(folder).parts)
+        for line in load_text(file).splitlines():
+            if line.strip() and not line.startswith("#"):
+                rule = line.removeprefix("!")
+                depth = "" if "/" in rule.rstrip("/ ") else "**/"
+                patterns.append(f"{line.removesuffix(rule)}{inner}/{depth}{rule.lstrip('/')}")
+    return [*patterns, IGNORE_FILE]
+
+
+@dataclass(frozen=True)
+class _StepReader:
+    """What a step does not set or hold itself, it takes from its task."""
+
+    folder: Path
+    digest: str
+    config: TaskConfig
+    permissions: Permissions
+
+    def read(self, given: StepTable | None) -> Step:
+        config = self.config
+        table = given or StepTable(name="only")
+        own = self.folder / "steps" / table.name if given else self.folder
+        agent = _over(table.agent, config.agent)
+        instruction = _without_canary(load_text(own / "instruction.md"))
+        if not instruction.strip():
+            raise BadData(f"its {self._named(own / 'instruction.md')} is empty.")
+        if (own / "trajectory.json").is_file() and given in (None, *config.steps[:1]):
+            instruction = _earlier_conversation(own / "trajectory.json") + instruction
+        solve = self._script(own, "solution/solve.sh")
+        least = table.min_reward
+        return Step(
+            name=table.name if given else "",
+            instruction=instruction,
+            user=agent.user,
+            timeout=agent.timeout_sec,
+            hosts=agent.hosts(otherwise=config.environment.baseline),
+            workdir=own / "workdir" if given and (own / "workdir").is_dir() else None,
+            healthcheck=table.healthcheck,
+            solution=solve and solve.parent,
+            collect=(*config.verifier.collect, *table.verifier.collect),
+            artifacts=(*config.artifacts, *table.artifacts),
+            verifier=self._verifier(table.verifier, own),
+            min_reward={"reward": least} if isinstance(least, float) else least or {},
+        )
+
+    def _verifier(self, given: VerifierTable, own: Path) -> Verifier:
+        config = self.config
+        table = _over(given, config.verifier)
+        tests = tuple(dict.fromkeys(it / "tests" for it in (self.folder, own)))
+        script = self._script(own, "tests/test.sh")
+        separate = None
+        hosts = table.hosts(otherwise=config.environment.baseline)
+        if (given.mode or config.verifier.mode) == "separate":
+            settings = table.environment or config.environment
+            hosts = table.hosts(otherwise=settings.baseline)
+            folder, image = self.folder / "environment", config.environment.docker_image
+            sources = [(given, own)] if config.steps else []
+            for verifier, top in [*sources, (config.verifier, self.folder)]:
+                named = verifier.environment and verifier.environment.docker_image
+                if named or is_defined_in(top / "tests"):
+                    folder, image, tests = top / "tests", named or None, ()
+                    break
+            separate = Environment(
+                settings.model_copy(update={"docker_image": image}),
+                folder,
+                task=self.folder,
+                digest=self.digest,
+                user=table.user,
+                phases=[hosts],
+                permissions=self.permissions,
+            )
+        if tests and not script:
+            raise BadData(f"it has no {self._named(own / 'tests/test.sh')}.")
+        return Verifier(
+            tests=tuple(folder for folder in tests if folder.is_dir()),
+            script=script or self.folder / "task.toml",
+            user=table.user,
+            timeout=table.timeout_sec,
+            env=self.permissions.resolve(config.verifier.env | given.env),
+            hosts=hosts,
+            separate=separate,
+        )
+
+    def _script(self, own: Path, name: str) -> Path | None:
+        script = next((it / name for it in (own, self.folder) if (it / name).is_file()), None)
+        # Mending the script alone would leave its data files changed, and the reward quietly wrong.
+        if script and script.read_bytes().partition(b"\n")[0].endswith(b"\r"):
             raise BadData(
-                f"{name} has Windows line ends, which bash cannot run. "
+                f"{self._named(script)} has Windows line ends, which bash cannot run. "
                 "Save the task's files with LF, or clone them with core.autocrlf=false."
             )
+        return script
+
+    def _named(self, path: Path) -> Path:
+        return path.relative_to(self.folder)
+
+
+def _over(own: Table, inherited: Table) -> Table:
+    return inherited.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
+
+
+def _mcp_servers(
+    config: TaskConfig, permissions: Permissions
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """As an agent's `mcp_servers=` takes them."""
+    for server in config.environment.mcp_servers:
+        if server.transport == "stdio":
+            yield server.name, {"command": server.command, "args": list(server.args)}
+        else:
+            kind = "sse" if server.transport == "sse" else "http"
+            headers = {name: permissions.expand(text) for name, text in server.headers.items()}
+            yield server.name, {"type": kind, "url": server.url, "headers": headers}
+
+
+def _earlier_conversation(path: Path) -> str:
+    """An ATIF trajectory as text, since an agent's own session cannot be filled from outside."""
+    shown = ("source", "message", "tool_calls", "observation")
+    try:
+        steps = json.loads(load_text(path))["steps"]
+        lines = [{key: step[key] for key in shown if key in step} for step in steps]
+    except (ValueError, KeyError, TypeError):
+        raise BadData(f"its {path.name} is not an ATIF trajectory.") from None
+    conversation = "\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
+    return f"<conversation_so_far>\n{conversation}\n</conversation_so_far>\n\n"
 
 
 def _read_config(path: Path) -> TaskConfig:
@@ -126,24 +240,6 @@ def _without_canary(instruction: str) -> str:
     """Harbor hides the leading comments that mark a benchmark as not for training."""
     lines = dropwhile(lambda line: _CANARY.fullmatch(line.strip()), instruction.split("\n"))
     return "\n".join(dropwhile(lambda line: not line.strip(), lines))
-
-
-def _resolve(env: Mapping[str, str], allowed: Collection[str]) -> dict[str, str]:
-    return {name: _value(value, allowed) for name, value in env.items()}
-
-
-def _value(written: str, allowed: Collection[str]) -> str:
-    """`${NAME}` and `${NAME:-default}` read the host's environment, so they need consent."""
-    found = _HOST_VARIABLE.fullmatch(written)
-    if not found:
-        return written
-    name, default = found.groups()
-    value = (read_secret(name) if name in allowed else None) or default
-    if value is not None:
-        return value
-    if name in allowed:
-        raise BadData(f"it needs the variable {name}, which is not set.")
-    raise BadData(f"it asks for the host's {name}. To hand it over, pass allow_env=[{name!r}].")
 
 
 def _digest(folder: Path) -> str:

@@ -283,7 +283,12 @@ class _Planner:
         judge = JudgeSettings(**_given(self.config.judge) | _given(case.definition.judge))
         sandbox = None
         if experiment.agent.kind == "sandbox":
-            sandbox = case.definition.sandbox or experiment.sandbox or self.config.sandbox
+            from evalyard.sandboxes.protocol import Adapting
+
+            general = experiment.sandbox or self.config.sandbox
+            sandbox = case.definition.sandbox or general
+            if isinstance(sandbox, Adapting):
+                sandbox = sandbox.adapted_to(general)
             if sandbox is None:
                 raise UsageError(
                     f"experiments/{name}.py: the agent {experiment.agent.name!r} needs a sandbox. "

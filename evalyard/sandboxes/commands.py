@@ -82,6 +82,8 @@ class Commands:
         """Whether to keep commands from sending requests for the loopback to a proxy."""
         self.machine_error: SandboxError | None = None
         """How the machine failed under a command, which the caller may have swallowed."""
+        self.spares_detached = False
+        """Whether a command that is cut short leaves running what it detached, such as a server."""
         self._listening: set[asyncio.Task[int]] = set()
 
     async def run(self, argv: Sequence[str], cwd: str, options: CommandOptions) -> CommandResult:
@@ -185,7 +187,11 @@ class Commands:
         await processes.end(self._machine, lambda: self._processes(command), root=command.root)
 
     async def _processes(self, command: Command) -> list[processes.Running]:
-        return await processes.of_command(self._machine, command.env[processes.TAG], command.root)
+        found = await processes.of_command(self._machine, command.env[processes.TAG], command.root)
+        if not self.spares_detached:
+            return found
+        starters = (one for one in found if _START.partition("\n")[0] in one.command)
+        return [one for starter in starters for one in processes.in_foreground(starter, found)]
 
 
 def _tee(*sinks: Sink | None) -> Sink:

@@ -18,6 +18,7 @@ _LIST = """cd /proc || exit; read -r boot <sys/kernel/random/boot_id
 echo $$ "$(readlink self/ns/pid)" "$boot"
 head -c 131072 [0-9]*/stat [0-9]*/cmdline [0-9]*/environ 2>/dev/null; :"""
 _HEADER = re.compile(rb"\n==> (\d+/\w+) <==\n")
+_SIGINT_BIT = 2
 _FIRST_NAMESPACE = "pid:[4026531836]"
 _NOT_ITS_OWN = (
     "This sandbox's processes cannot be told from the host's, so none can be ended. Its backend "
@@ -34,6 +35,8 @@ class Running(NamedTuple):
     started: float
     command: str
     tag: str | None
+    ignores_interrupt: bool = False
+    """As does what a script starts with `&`."""
 
 
 @runtime_checkable
@@ -58,11 +61,12 @@ async def running(machine: Machine, *, root: bool) -> list[Running]:
     for name, stat in files.items():
         pid, _, kind = name.partition(b"/")
         fields = stat.rpartition(b") ")[2].split()
-        if kind == b"stat" and len(fields) > 19 and fields[0] != b"Z":
+        if kind == b"stat" and len(fields) > 30 and fields[0] != b"Z":
             command = os.fsdecode(files.get(pid + b"/cmdline", b"")).replace("\0", " ").strip()
             tag = _TAGGED.search(files.get(pid + b"/environ", b""))
             numbers = int(pid), int(fields[1]), int(fields[2]), int(fields[19])
-            found[int(pid)] = Running(*numbers, command, tag[1].decode() if tag else None)
+            ignores = bool(int(fields[30]) & _SIGINT_BIT)
+            found[int(pid)] = Running(*numbers, command, tag[1].decode() if tag else None, ignores)
     return _without_asker(found, int(asker))
 
 
@@ -102,6 +106,15 @@ async def of_command(machine: Machine, tag: str, root: bool) -> list[Running]:
     tagged = {one.pid for one in everything if one.tag == tag}
     roots = (one for one in everything if one.pid in tagged or one.group in tagged)
     return with_descendants(roots, everything)
+
+
+def in_foreground(starter: Running, everything: Sequence[Running]) -> list[Running]:
+    """The program that `starter` runs and what it waits for, but nothing that it detached."""
+    programs = [one for one in everything if one.parent == starter.pid]
+    attached = (
+        one for one in everything if one.group == starter.group and not one.ignores_interrupt
+    )
+    return with_descendants(programs, attached)
 
 
 async def send_signal(machine: Machine, name: str, chosen: Sequence[Running], root: bool) -> None:

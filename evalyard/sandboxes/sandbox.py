@@ -54,8 +54,8 @@ class SetUpCommand(NamedTuple):
 class Sandbox:
     """One attempt's machine. A relative path in it starts at `workdir`."""
 
-    another: "Callable[[], Awaitable[Sandbox]]"
-    """Gives an unused sandbox of the same kind, which the caller stops. Its supply sets this."""
+    another: "Callable[..., Awaitable[Sandbox]]"
+    """Gives an unused sandbox like it, or of the backend given, which the caller stops."""
 
     def __init__(
         self, machine: Machine, resources: AsyncExitStack, *, store: str, installed: bool

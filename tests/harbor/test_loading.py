@@ -1,16 +1,26 @@
+import io
 import json
+import tarfile
+from itertools import product
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from evalyard.datasets import load_harbor_tasks
-from evalyard.datasets.harbor_task import read_task
-from evalyard.datasets.harbor_trial import parse_rewards
+from evalyard.datasets.harbor_artifacts import Collected, _unpack, as_stored
+from evalyard.datasets.harbor_environment import Permissions, _for_the_proxy
+from evalyard.datasets.harbor_task import ignored_in, read_task
+from evalyard.datasets.harbor_verifier import parse_ctrf, parse_rewards
 from evalyard.model.errors import UsageError
+from evalyard.sandboxes import local_sandbox, modal_sandbox
+from evalyard.sandboxes.globs import globs
+from evalyard.sandboxes.uploads import Member
 from tests.harbor.tasks import task
 from tests.support import REPOSITORY
 
+COMPOSE = "environment/docker-compose.yaml"
+MCP = '[[environment.mcp_servers]]\nname = "m"\nurl = "http://m/sse"'
 AS_HARBOR_READS = """
 import json, sys
 from harbor.models.task.task import Task
@@ -39,11 +49,14 @@ def test_tasks_are_read_as_harbor_reads_them(project, harbor):
     project.write(task("old", old, files={"instruction.md": canary}))
     folders = [*(REPOSITORY / "examples/harbor/tasks").iterdir(), project.root / "tasks/old"]
     for folder, line in zip(folders, harbor(AS_HARBOR_READS, *folders).splitlines(), strict=True):
-        ours = read_task(folder, ())
+        ours = read_task(folder, Permissions())
         environment = ours.config.environment
         assert json.loads(line) == [
-            *(ours.instruction, ours.config.verifier.timeout_sec, environment.cpus),
-            *(environment.memory_mb or environment.memory, environment.network),
+            *(ours.steps[0].instruction, ours.config.verifier.timeout_sec, environment.cpus),
+            *(
+                environment.memory_mb or environment.memory,
+                "no-network" if environment.baseline == () else "public",
+            ),
         ]
 
 
@@ -77,19 +90,18 @@ def test_the_path_may_be_one_task(project):
 @pytest.mark.parametrize(
     ("files", "named"),
     [
-        (task("a", '[[steps]]\nname = "one"', test=None), "several steps"),
         (task("a", "[environment]\ngpus = 1"), "GPUs"),
+        (task("a", "[verifier.environment]\ngpus = 1"), "GPUs"),
         (task("a", '[environment]\ntpu = {type = "v4", topology = "2x2"}'), "TPU"),
         (task("a", '[environment]\nos = "windows"'), "windows"),
-        (task("a", '[[environment.mcp_servers]]\nname = "m"'), "MCP servers"),
-        (task("a", '[environment]\nskills_dir = "/skills"'), "skills_dir"),
-        (task("a", '[environment]\nnetwork_mode = "allowlist"'), "allowlist"),
-        (task("a", '[agent]\nnetwork_mode = "no-network"'), "changes between phases"),
-        (task("a", "[verifier.environment]"), "separate verifier"),
-        (task("a", '[[verifier.collect]]\ncommand = "true"'), "collect hooks"),
-        (task("a", '[verifier]\nuser = "judge"'), "verifier.user"),
-        (task("a", files={"environment/docker-compose.yaml": ""}), "Docker Compose"),
-        (task("a", files={"trajectory.json": "{}"}), "trajectory.json"),
+        (task("a", '[[steps]]\nname = "one"'), "steps/one/instruction.md: no such file"),
+        (task("a", '[[steps]]\nname = "../.."'), "a folder in steps/"),
+        (task("a", '[[environment.mcp_servers]]\nname = "m"'), "Give a url"),
+        (task("a", f'{MCP}\nheaders = {{A = "Bearer ${{WORD}}"}}'), "allow_env=['WORD']"),
+        (task("a", '[environment]\nallowed_hosts = ["http://a"]'), "allowed_hosts"),
+        (task("a", files={COMPOSE: "services: {a: {devices: []}}"}), "allow_compose=['devices']"),
+        (task("a", files={COMPOSE: "services: {a: {user: $PATH}}"}), "allow_env=['PATH']"),
+        (task("a", files={"trajectory.json": "{}"}), "not an ATIF trajectory"),
         (task("a", '[verifier]\nenv = {K = "${SOME_KEY}"}'), "allow_env=['SOME_KEY']"),
         (task("a", "[agent"), "task.toml: it is not TOML"),
         (task("a", "[agent]\ntimeout_sec = -1"), "agent.timeout_sec is -1"),
@@ -97,7 +109,6 @@ def test_the_path_may_be_one_task(project):
         (task("a", None), "task.toml: no such file"),
         (task("a", files={"instruction.md": "# canary\n"}), "instruction.md is empty"),
         (task("a", files={"tests/test.sh": "#!/bin/bash\r\ntrue\r\n"}), "Windows line ends"),
-        (task("a", files={"tests/data/.harborignore": "*"}), "tests/data/.harborignore"),
         (task("a", test=None), "no tests/test.sh"),
         (task("a", dockerfile=None), "neither environment/Dockerfile nor"),
         (task("a", files={"instruction.md": None}), "instruction.md: no such file"),
@@ -129,8 +140,16 @@ def test_a_link_out_of_the_task_is_refused(load, project):
 def test_a_host_variable_needs_consent_even_when_it_has_a_default(project, monkeypatch):
     monkeypatch.setenv("COLOUR", "the host's")
     project.write(task("a", '[environment]\nenv = {A = "${COLOUR:-grey}", B = "plain"}'))
-    assert read_task(project.root / "tasks/a", ()).env == {"A": "grey", "B": "plain"}
-    assert read_task(project.root / "tasks/a", ["COLOUR"]).env["A"] == "the host's"
+    assert read_task(project.root / "tasks/a", Permissions()).environment.backend.env == {
+        "A": "grey",
+        "B": "plain",
+    }
+    assert (
+        read_task(
+            project.root / "tasks/a", Permissions(allow_env=("COLOUR",))
+        ).environment.backend.env["A"]
+        == "the host's"
+    )
 
 
 def test_editing_a_task_changes_its_hash_alone(project):
@@ -161,3 +180,99 @@ def test_a_reward_must_be_a_finite_number(path, text):
 def test_any_finite_reward_is_read(number):
     assert parse_rewards("reward.txt", f" {number}\n") == {"reward": number}
     assert parse_rewards("reward.json", json.dumps({"a": number})) == {"a": number}
+
+
+VERIFIERS_AS_HARBOR_READS = """
+import json, sys
+from harbor.models.task.task import Task
+from harbor.models.task.verifier_mode import resolve_verifier_environment_definition as resolve
+for folder in sys.argv[1:]:
+    task = Task(folder)
+    found = [resolve(task.config, task.paths, step) for step in task.config.steps or [None]]
+    found = [it and [it.config.docker_image, it.config.cpus, it.bundled_tests] for it in found]
+    print(json.dumps(found))
+"""
+
+
+def test_each_verifier_runs_where_harbor_would_run_it(project, harbor):
+    steps = {f"steps/{name}/instruction.md": "Go." for name in "ab"}
+    tomls = [
+        '[environment]\ncpus = 3\n[verifier]\nenvironment_mode = "separate"',
+        '[environment]\ndocker_image = "agent"\n[verifier.environment]\ncpus = 2',
+        '[verifier.environment]\ndocker_image = "judge"',
+        '[verifier.environment]\n[[steps]]\nname = "a"\nverifier.environment_mode = "shared"\n'
+        '[[steps]]\nname = "b"\nverifier.environment.cpus = 2',
+        '[[steps]]\nname = "a"\n[[steps]]\nname = "b"\nverifier.environment.docker_image = "b"',
+    ]
+    builds = [{}, {"tests/Dockerfile": "FROM a"}, {"steps/b/tests/Dockerfile": "FROM a"}]
+    for number, (toml, files) in enumerate(product(tomls, builds)):
+        project.write(task(number, toml, files=steps | files))
+    folders = sorted((project.root / "tasks").iterdir())
+    theirs = harbor(VERIFIERS_AS_HARBOR_READS, *folders).splitlines()
+    for folder, line in zip(folders, theirs, strict=True):
+        verifiers = [step.verifier for step in read_task(folder, Permissions()).steps]
+        assert json.loads(line) == [
+            it.separate and [it.separate.backend.image, it.separate.backend.cpus, not it.tests]
+            for it in verifiers
+        ], folder
+
+
+def test_an_earlier_conversation_comes_before_the_instruction(project):
+    earlier = json.dumps({"steps": [{"step_id": 1, "source": "user", "message": "I am Ada."}]})
+    project.write(task("a", files={"trajectory.json": earlier}))
+    (step,) = read_task(project.root / "tasks/a", Permissions()).steps
+    assert step.instruction.index("I am Ada.") < step.instruction.index("Make /app/done.")
+
+
+def test_only_a_prebuilt_task_follows_the_experiment_to_a_provider(load):
+    prebuilt = '[environment]\ndocker_image = "a"\ncpus = 2'
+    evals = load(task("built") | task("a", prebuilt) | task("b", prebuilt, files={COMPOSE: "{}"}))
+    there = {name: it.sandbox.adapted_to(modal_sandbox()) for name, it in evals.items()}
+    assert {name: it.name for name, it in there.items()} == {
+        "built": "docker",
+        "a": "modal",
+        "b": "docker",
+    }
+    assert (there["a"].image, there["a"].cpus, there["a"].declared.workdir) == ("a", 2, "/app")
+    assert evals["a"].sandbox.adapted_to(local_sandbox()).name == "docker"
+
+
+def test_an_allowlist_never_opens_this_hosts_own_addresses():
+    entries = ["pypi.org", "10.0.0.0/8", "0.0.0.0/0", "localhost", "127.0.0.1", "::1", "64.0.0.0/2"]
+    assert [*filter(None, map(_for_the_proxy, entries))] == ["pypi.org", "10.0.0.0/8", "*"]
+
+
+def test_nested_ignore_rules_apply_below_their_folder(project):
+    project.write({"t/.harborignore": "*.bak", "t/d/.harborignore": "# no\n!keep.bak\n/top\nany"})
+    ignored = globs(*ignored_in(project.root / "t"))
+    paths = ["a.bak", "keep.bak", "d/keep.bak", "d/top", "d/e/top", "d/e/any", "any"]
+    assert [*filter(ignored.match, paths)] == ["a.bak", "keep.bak", "d/top", "d/e/any"]
+
+
+def test_no_artifact_leads_out_of_its_folder_and_a_long_one_keeps_both_ends():
+    links = {"in": "file", "d/up": "../file", "out": "../x", "far": "/tests", "here": "."}
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for name in ("./file", "../file", "/file", "here/below", *links):
+            info = tarfile.TarInfo(name)
+            if name in links:
+                info.type, info.linkname = tarfile.SYMTYPE, links[name]
+            archive.addfile(info)
+    assert [it.path for it in _unpack(packed.getvalue())] == ["file", "in", "d/up", "here"]
+    files = [Member("log", b"start" + b"." * 2**23 + b"end"), Member("bin", b"\0\1")]
+    log, binary = as_stored([Collected("/out", "/out", True, files)], "step")
+    assert (log.path, log.text[:5], log.text[-3:]) == ("step/out/log", "start", "end")
+    assert (len(log.text) < log.size, binary.base64) == (True, "AAE=")
+
+
+@given(
+    st.recursive(
+        st.none() | st.text(max_size=3) | st.integers() | st.just("passed"),
+        lambda inner: (
+            st.lists(inner, max_size=2)
+            | st.dictionaries(st.sampled_from(["name", "status", "duration", "message"]), inner)
+        ),
+    )
+)
+def test_no_ctrf_report_breaks_the_grading(tests):
+    found = parse_ctrf(json.dumps({"results": {"tests": tests}}).encode())
+    assert not any(test.required for test in found)

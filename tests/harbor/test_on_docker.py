@@ -27,6 +27,8 @@ env = {ANSWER = "42"}
 """
 SLOW = "[agent]\ntimeout_sec = 3"
 USERS = '[agent]\nuser = "agent"'
+DOCKERFILE = "environment/Dockerfile"
+KEEP = 'artifacts = [{source = "out", destination = "kept"}, "/absent"]'
 HEALTH = "[environment.healthcheck]\ninterval_sec = 0\nretries = 3\ncommand = '{}'"
 
 
@@ -54,6 +56,18 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
     plant = f"echo 1 > {REWARD}; mkdir /tests; touch /tests/planted"
     linger = "while sleep 0.1; do echo 1 > /logs/verifier/reward.json; done &> /dev/null &"
     serve = "{ until [ -f ask ]; do sleep 0.1; done; touch done; } &> /dev/null &"
+    detach = "nohup python3 -m http.server 8001 & setsid python3 -m http.server 8002 & :"
+    reach = "until : </dev/tcp/127.0.0.1/$port; do sleep 0.1; done"
+    stopped = f"rm tick; sleep 0.3; [ -f tick ]; echo $? > {REWARD}"
+    use = f"for port in 8001 8002; do {reach}; done; {stopped}"
+    inherited = f"FROM {BASE_IMAGE} AS base\nWORKDIR /app\nFROM base"
+    forge = "echo 1 > /logs/verifier/reward.json"
+    lurk = (
+        f"{{ until [ -f /tests/test.sh ]; do sleep 0.1; done; {forge}; touch reward-planted; }} &"
+    )
+    late = f"{{ until [ -f asked ]; do sleep 0.1; done; {forge}; sleep 0.1; touch forged; }} &"
+    ctrf = {"results": {"tests": [{"name": "test_a", "status": "failed", "duration": 1500}]}}
+    report = f"seq 3000; echo '{json.dumps(ctrf)}' > /logs/verifier/ctrf.json; {TEST}"
     rewards = """echo '{"reward": 0.5, "style": 1}' > /logs/verifier/reward.json"""
     tasks = [
         asked("solved", "id -u; pwd; ls /tests /solution; touch done", test=f"{TEST}; exit 1"),
@@ -64,6 +78,20 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
         | {"tasks/no-reward/tests/.harborignore": "*.bak", "tasks/no-reward/tests/old.bak": ""},
         asked("service", serve, test=f"touch ask; until [ -f done ]; do sleep 0.1; done; {TEST}"),
         asked("lingering", linger, USERS, test=f"sleep 0.5; echo 0 > {REWARD}"),
+        asked("detached", f"{detach}; while :; do date >tick; sleep 0.1; done", SLOW, test=use),
+        asked("forger", linger, test=f"sleep 0.5; echo 0 > {REWARD}"),
+        asked(
+            "waiting-forger", lurk, test=f"until [ -f reward-planted ]; do sleep 0.1; done; {TEST}"
+        ),
+        asked(
+            "late-forger",
+            late,
+            test=f"touch asked; until [ -f forged ]; do sleep 0.1; done; {TEST}",
+        ),
+        task("inherited-workdir", files={"instruction.md": "touch new", DOCKERFILE: inherited}),
+        asked("no-workdir", "true", dockerfile="CMD true"),
+        asked("other-verifier", "true", '[verifier]\nuser = "agent"', test=f"echo $UID > {REWARD}"),
+        asked("evidence", "echo note > /logs/artifacts/a; echo x > out", KEEP, test=report),
         asked("json", "true", test=f"echo 1 > {REWARD}; {rewards}"),
         asked(
             "settings",
@@ -92,7 +120,9 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
     attempts = {one["eval_id"].removeprefix("h/"): one for one in exported}
     assert {name: one["error_kind"] or one["outcome"] for name, one in attempts.items()} == {
         **dict.fromkeys(["solved", "slow-agent", "settings", "users", "image-user"], "passed"),
-        **dict.fromkeys(["healthy", "prebuilt", "service"], "passed"),
+        **dict.fromkeys(["healthy", "prebuilt", "service", "detached", "other-verifier"], "passed"),
+        **dict.fromkeys(["forger", "waiting-forger", "late-forger"], "failed"),
+        **dict.fromkeys(["inherited-workdir", "no-workdir", "evidence"], "failed"),
         **dict.fromkeys(["untouched", "json", "lingering"], "failed"),
         **dict.fromkeys(["no-reward", "slow-verifier"], "eval"),
         **dict.fromkeys(["unhealthy", "unbuildable"], "infra"),
@@ -110,6 +140,15 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
     assert (scores("solved"), scores("untouched")) == ({"reward": 1}, {"reward": 0})
     assert scores("json") == {"reward": 0.5, "style": 1}
     assert [change["path"] for change in attempts["solved"]["diff"]] == ["done"]
+    assert scores("forger") == {"no_tampering": 0, "reward": 0}
+    assert [change["path"] for change in attempts["inherited-workdir"]["diff"]] == ["new"]
+    assert attempts["no-workdir"]["diff"] is None
+    (graded,) = attempts["evidence"]["assertions"]
+    kept = {one["path"]: one["text"] for one in graded["artifacts"]}
+    assert kept["logs/verifier/test-stdout.txt"].split() == [str(n) for n in range(1, 3001)]
+    assert (kept["logs/artifacts/a"], kept["kept"]) == ("note\n", "x\n")
+    assert [(it["name"], it["duration_s"]) for it in graded["hidden_tests"]] == [("test_a", 1.5)]
+    assert attempts["no-reward"]["assertions"][0]["artifacts"]
     assert attempts["slow-agent"]["turns"][0]["turn"]["status"] == "failed"
     assert "verifier.timeout_sec" in attempts["slow-verifier"]["error"]
     assert attempts["no-reward"]["outcome"] == "errored"
