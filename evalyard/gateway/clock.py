@@ -43,6 +43,8 @@ class WorkClock:
                 return
             loop, deadline = asyncio.get_running_loop(), self.now() + seconds
 
+            timer: asyncio.TimerHandle
+
             def check() -> None:
                 nonlocal timer
                 if (left := deadline - self.now()) > 0:

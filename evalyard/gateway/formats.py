@@ -129,7 +129,7 @@ def _check(wire: WireFormat, reply: Json) -> None:
 
 def fault_in(event: Json) -> Fault | None:
     """The failure that an event, or a whole body, reports under HTTP status 200."""
-    choice = (event.get("choices") or ({},))[0]
+    choice: Json = (event.get("choices") or ({},))[0]
     error = event.get("error") or choice.get("error") or (event.get("response") or {}).get("error")
     if not error and event.get("type") in ("error", "response.failed"):
         error = event
@@ -233,7 +233,7 @@ def _chat_preamble(event: Json) -> bool:
 
 
 def _join_responses(events: list[Json]) -> Json:
-    reply = next((event["response"] for event in reversed(events) if "response" in event), {})
+    reply: Json = next((event["response"] for event in reversed(events) if "response" in event), {})
     if reply.get("output"):
         return dict(reply)
     # Some servers leave out of the last event what they have streamed already.

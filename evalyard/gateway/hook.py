@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any, Literal, TypeVar
+from weakref import WeakKeyDictionary
 
-from evalyard.gateway.attempt import CallScope
+from evalyard.gateway.attempt import AttemptGateway, CallScope
 from evalyard.gateway.call import Call
 from evalyard.gateway.client import no_answer
 from evalyard.gateway.formats import format_of, model_of, split_url
@@ -44,6 +45,8 @@ class Tie:
 # `None` in a thread that is older than the hook, and "outside" in the rest of a run.
 _tie: ContextVar[Tie | Literal["outside"] | None] = ContextVar("tie", default=None)
 _open: set[Tie] = set()
+_inputs: WeakKeyDictionary[AttemptGateway, list[str]] = WeakKeyDictionary()
+"""What each attempt's agent has been sent so far."""
 _originals: list[tuple[type, str, Any]] = []
 
 
@@ -57,6 +60,8 @@ def tied(scope: CallScope, text: str) -> Iterator[Tie]:
     """Model calls that are made inside it, also in new tasks and threads, belong to `scope`."""
     _install()
     tie = Tie(scope, text)
+    if text:
+        _inputs.setdefault(scope.gateway, []).append(text)
     token = _tie.set(tie)
     _open.add(tie)
     try:
@@ -202,7 +207,8 @@ def _is_for_another(call: Call, tie: Tie) -> bool:
     """A worker that one turn started looks like that turn, but its prompt is another's."""
     assert call.format is not None
     texts = list(_texts(call.request.json[call.format.prompt_field]))
-    if any(tie.text in text for text in reversed(texts)):
+    own = _inputs.get(tie.scope.gateway, [""])
+    if any(sent in text for sent in reversed(own) for text in reversed(texts)):
         return False
     unserved = (other.text for other in list(_open) if other.text and not other.scope.calls)
     for wanted in unserved:
