@@ -48,7 +48,8 @@ async def collect(sandbox: "Sandbox", step: Step, log: Callable[[str], None]) ->
     wanted = list(step.artifacts)
     if not any(it.source.rstrip("/") == "/logs/artifacts" and not it.service for it in wanted):
         wanted.insert(0, ArtifactTable(source="/logs/artifacts"))
-    services = [MAIN, *(it.service or MAIN for it in (*step.collect, *wanted))]
+    services = [MAIN, *(hook.service for hook in step.collect)]
+    services += [artifact.service or MAIN for artifact in wanted]
     collected = []
     for service in dict.fromkeys(services):
         try:

@@ -149,7 +149,9 @@ class VerifierTable(NetworkTable):
 
     @property
     def mode(self) -> str | None:
-        return self.environment_mode or (self.environment and "separate")
+        if self.environment:
+            return self.environment_mode or "separate"
+        return self.environment_mode
 
 
 class ArtifactTable(StoredModel):

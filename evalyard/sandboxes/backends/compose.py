@@ -115,6 +115,10 @@ class ComposeProject:
             for network in networks.values():
                 if not network.get("external"):
                     network |= _CLOSED
+            for service in self.services.values():
+                if "networks" in service:
+                    # Before Docker 26, other names are looked up by the host even so.
+                    service.setdefault("dns", ["127.0.0.1"])
         elif own and outside not in ("bridge", "host"):
             networks["evalyard-outside"] = {"name": outside, "external": True}
             main["networks"]["evalyard-outside"] = None
