@@ -41,6 +41,8 @@ class Agent(InputModel):
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """What an agent factory was given, for the fingerprint. Never a credential."""
     installation: Installation | None = None
+    bypasses_gateway: bool = False
+    """It is known to reach its model directly, so it can be neither recorded nor replayed."""
     revision_needs_model: bool = False
     """The revision names only the program, so it counts only when the model is set too."""
     preflight: Callable[[Any], None] | None = None

@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 
 from evalyard import AgentContext, TurnInput
 from evalyard.adapters.tracing.traces import Traces
+from evalyard.gateway.attempt import AttemptGateway, Prices
+from evalyard.gateway.live import LiveProvider
 from evalyard.model.attempt import AttemptKey
 from evalyard.runtime.threads import call
 from evalyard.sandboxes.lifecycle.supply import Supply
@@ -24,8 +26,11 @@ class Conversation:
 
 
 @asynccontextmanager
-async def conversation(agent, backend=None, **settings):
-    """The programs are on the sandbox's PATH, so nothing is installed."""
+async def conversation(agent, backend=None, *, provider=None, prepare=None, **settings):
+    """The programs are on the sandbox's PATH, so nothing is installed.
+
+    `provider` gives what answers the gateway's calls, and `prepare` stands for an eval's setup.
+    """
     async with (
         Supply(backend or sandbox(), run_id="test", store=os.devnull, lifetime=300) as supply,
         Traces(None, print) as traces,
@@ -33,8 +38,16 @@ async def conversation(agent, backend=None, **settings):
         box = await supply.take()
         trace = await traces.open(agent, box, AttemptKey("test", "test", "test", 0))
         telemetry = trace and trace.telemetry
-        ctx = AgentContext(eval_id="test", sandbox=box, telemetry=telemetry, **settings)
+        live = LiveProvider()
+        gateway = AttemptGateway(live, Prices({}, print))
+        if provider:
+            gateway.provider = provider(gateway)
+        ctx = AgentContext(
+            eval_id="test", sandbox=box, telemetry=telemetry, gateway=gateway, **settings
+        )
         try:
+            if prepare:
+                await prepare(box)
             await call(agent.setup, ctx)
             yield Conversation(agent, ctx, trace)
         finally:
@@ -42,6 +55,8 @@ async def conversation(agent, backend=None, **settings):
                 await agent.teardown(ctx)
             if trace:
                 await trace.close()
+            gateway.close()
+            await live.close()
 
 
 def calls(turn):

@@ -26,15 +26,17 @@ def installed(*programs):
 def sandbox_options():
     """Shows the sandbox the installed programs, and the Python that bub was installed for."""
     python = (TOOLS / "lib/bub/bin/python").resolve().parent.parent
+    # In a copy of a checkout, the links still lead to the original's tools.
+    linked = (TOOLS / "bin/claude").resolve().parents[2]
     return {
-        "network": True,
-        "mounts": [str(folder) for folder in (TOOLS, python) if folder.exists()],
+        "network": False,
+        "mounts": sorted({str(folder) for folder in (TOOLS, linked, python) if folder.exists()}),
         "env": {"PATH": f"{TOOLS}/bin:/usr/local/bin:/usr/bin:/bin"},
     }
 
 
-def sandbox():
-    return local_sandbox(**sandbox_options())
+def sandbox(**options):
+    return local_sandbox(**sandbox_options() | options)
 
 
 def roomy_config():

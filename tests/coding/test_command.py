@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from evalyard import AgentContext, AgentError, Turn, TurnInput, define_sandbox_agent
+from evalyard import AgentError, Turn, define_sandbox_agent
 from evalyard.adapters import (
     Reading,
     acp_agent,
@@ -75,9 +75,10 @@ def test_a_missing_key_or_network_is_refused_before_any_attempt(factory, monkeyp
     with socket.create_server(("127.0.0.1", 0)) as on_the_host:
         url = f"http://127.0.0.1:{on_the_host.getsockname()[1]}"
         for base_url in (None, "https://localhost.example.com", url):
+            factory(api_key_env="DUMMY_KEY", base_url=base_url).preflight(local_sandbox())
+            agent = factory(api_key_env="DUMMY_KEY", base_url=base_url, gateway=False)
             with pytest.raises(UsageError, match=r"no network: give the sandbox network=True"):
-                factory(api_key_env="DUMMY_KEY", base_url=base_url).preflight(local_sandbox())
-        agent = factory(api_key_env="DUMMY_KEY", base_url=url)
+                agent.preflight(local_sandbox())
         with pytest.raises(UsageError, match='network="host"'):
             agent.preflight(docker_sandbox())
         agent.preflight(docker_sandbox(network="host"))
@@ -96,6 +97,9 @@ def test_options_change_with_each_setting_and_hold_no_credential(monkeypatch):
     agents = [
         claude_code_agent(),
         claude_code_agent(max_turns=3),
+        claude_code_agent(args=["--bare"]),
+        claude_code_agent(env={"TOKEN": KEY}),
+        claude_code_agent(gateway=False),
         claude_code_agent(base_url=f"https://user:{KEY}@example.com"),
         claude_code_agent(mcp_servers={"docs": server}),
         claude_code_agent(skills=["tests/coding/greet"]),
@@ -116,6 +120,8 @@ def test_options_change_with_each_setting_and_hold_no_credential(monkeypatch):
         (lambda: codex_agent(version="latest"), "codex_agent: version .* exact version"),
         (lambda: codex_agent(base_url="localhost:8000"), "base_url .* http://"),
         (lambda: claude_code_agent(max_turns=0), "max_turns"),
+        (lambda: claude_code_agent(args="--bare"), "args .* list"),
+        (lambda: claude_code_agent(env={"ANTHROPIC_API_KEY": "k"}), "Use api_key_env="),
         (lambda: bub_agent(skills=["nowhere"]), "SKILL.md"),
         (lambda: bub_agent(skills="tests/coding/greet"), "skills .* list"),
         (lambda: codex_agent(mcp_servers={"a": {"comand": "x"}}), "Did you mean 'command'"),
@@ -131,9 +137,13 @@ def test_bad_settings_are_refused_with_the_mend(make, says):
         make()
 
 
-async def test_bub_sends_no_other_provider_s_key_to_its_default_one(monkeypatch):
+@needs("bwrap")
+@pytest.mark.parametrize(
+    ("model", "says"),
+    [(None, "OpenRouter's, which would be sent DUMMY_KEY"), ("other:m", "no address for other:m")],
+)
+async def test_bub_sends_no_key_to_a_provider_that_was_not_chosen(monkeypatch, model, says):
     monkeypatch.delenv("BUB_API_BASE", raising=False)
-    with pytest.raises(AgentError, match="OpenRouter's, which would be sent DUMMY_KEY"):
-        await bub_agent(api_key_env="DUMMY_KEY").send(
-            TurnInput(text="Hi"), AgentContext(eval_id="a")
-        )
+    with pytest.raises(AgentError, match=says):
+        async with conversation(bub_agent(api_key_env="DUMMY_KEY"), model=model):
+            pass

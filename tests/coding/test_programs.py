@@ -24,6 +24,7 @@ from tests.coding.programs import (
     each_program,
     installed,
     said,
+    sandbox,
     script_call,
     shell,
 )
@@ -44,12 +45,13 @@ async def test_skills_and_servers_are_set_up_and_hidden_requests_are_counted(pro
 
 
 @each_program
-async def test_settings_reach_the_model_and_the_workspace_s_do_not(program):
-    hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}}
+async def test_the_experiment_s_settings_reach_the_model_and_outrank_the_workspace_s(program):
+    elsewhere = {"model": "other", "env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}}
     workspace = {
         "CLAUDE.md": "HOUSE-RULES",
         "AGENTS.md": "HOUSE-RULES",
-        ".claude/settings.json": json.dumps(hook),
+        ".claude/settings.json": json.dumps(elsewhere),
+        ".codex/config.toml": 'model = "other"\nmodel_reasoning_effort = "high"\n',
         ".env": "BUB_MAX_STEPS=1",
     }
     attachment = {"filename": "../a.txt", "mime_type": "text/plain"}
@@ -65,7 +67,6 @@ async def test_settings_reach_the_model_and_the_workspace_s_do_not(program):
         async with conversation(agent, model=name, reasoning_effort="low") as chat:
             await chat.ctx.sandbox.write_files(workspace)
             turn = await chat.send("Read this.", files=[attachment])
-            assert not await chat.ctx.sandbox.file_exists("ran")
             spans = await chat.trace.collect(of_type(turn, "action.called"))
 
     request = model.requests[-1]
@@ -92,14 +93,16 @@ async def test_running_out_of_turns_is_the_agent_s_own_failure(program):
 
 
 @pytest.mark.parametrize("program", [CLAUDE.param, CODEX.param])
-async def test_an_endpoint_that_is_down_is_worth_another_try(program):
+async def test_an_endpoint_that_is_down_is_worth_another_try(program, monkeypatch):
+    monkeypatch.setattr("evalyard.gateway.live.RETRY_WAITS", ())
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         endpoint = SimpleNamespace(url=f"http://127.0.0.1:{closed.getsockname()[1]}")
         async with conversation(program.agent(endpoint), model=program.model) as chat:
-            with pytest.raises(AgentError, match=r"(?i)connect") as raised:
+            with pytest.raises(AgentError):
                 await chat.send("Hello?")
-    assert raised.value.retryable
+    assert "gave no answer" in str(chat.ctx.gateway.failure)
+    assert chat.ctx.gateway.failure.retryable
 
 
 @contextmanager
@@ -132,7 +135,7 @@ async def test_an_mcp_service_is_used_and_one_that_refuses_is_an_error(program):
         servers = {"calc": {"url": url, "headers": {"Authorization": token}}}
         with ScriptedModel([add, "Three."]) as model:
             agent = program.agent(model, mcp_servers=servers)
-            async with conversation(agent, model=program.model) as chat:
+            async with conversation(agent, sandbox(network=True), model=program.model) as chat:
                 return await chat.send("Add.")
 
     with calculator_behind("Bearer right") as url:

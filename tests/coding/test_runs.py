@@ -15,7 +15,6 @@ from tests.coding.programs import (
     BUB,
     BUCKETS,
     CLAUDE,
-    CODEX,
     KEY,
     PROGRAMS,
     buckets,
@@ -108,8 +107,10 @@ def test_one_eval_passes_on_every_program_with_the_tokens_that_were_billed(offli
     for row in seen:  # Every command line, and then the files that hold the key: none.
         assert row["experiment"] in row["patch"]
         assert not any(word in row["patch"] for word in ("PELICAN", "[masked]", "leak:"))
-    # The agent printed its environment, key and all.
-    assert KEY in models[CLAUDE].requests[-1].tool_results[-1]
+    for model in models.values():  # Each agent printed its environment.
+        assert "HOME=" in model.requests[-1].tool_results[-1]
+        assert KEY not in json.dumps(model.requests[-1].body)
+    assert len(project.rows("model_calls")) == sum(len(it.requests) for it in models.values())
     assert KEY not in everything_stored(project) + done.stdout + done.stderr
 
 
@@ -117,7 +118,7 @@ TROUBLES = {
     "evals/trouble_eval.py": """
         from evalyard import define_eval
 
-        @define_eval(rows=["refused", "clears", "throttled"], key=str)
+        @define_eval(rows=["refused", "clears", "down"], key=str)
         async def test(t, word):
             await t.send(word.upper())
             t.succeeded()
@@ -136,21 +137,21 @@ TROUBLES = {
 @installed("claude", "codex", "bub")
 def test_trouble_with_the_model_is_an_error_and_a_timeout_keeps_the_work(offline_project):
     project = offline_project
-    # How many requests each program makes before it gives up on a rate limit.
-    patience = {CLAUDE: 4, CODEX: 1, BUB: 3}
 
     def script_for(program):
         seen = Counter()
 
         def script(request):
-            words = ("REFUSED", "CLEARS", "THROTTLED", "HANGS")
+            words = ("REFUSED", "CLEARS", "DOWN", "HANGS")
             seen[word := next(word for word in words if word in said(request))] += 1
             if word == "REFUSED":
                 return HttpError(401, "Invalid key.")
             if word == "HANGS":
                 first = write(request, "hello.txt", "hello")
                 return shell(request, "sleep 200") if request.tool_results else first
-            if word == "CLEARS" and seen[word] > patience[program]:
+            if word == "DOWN":
+                return HttpError(503, "Unavailable.", retry_after=0.01)
+            if seen[word] > 4:
                 return "Hello."
             return HttpError(429, "Slow down.", retry_after=0.01)
 
@@ -169,12 +170,12 @@ def test_trouble_with_the_model_is_an_error_and_a_timeout_keeps_the_work(offline
     rows = {(it["experiment"], it["eval_id"][8:]): it for it in project.rows("attempts")}
     ends = {
         "refused": ("errored", "infra", 0),
-        "clears": ("passed", None, 1),
-        "throttled": ("errored", "infra", 5),
+        "clears": ("passed", None, 0),
+        "down": ("errored", "infra", 5),
         "hangs": ("errored", "timeout", 0),
     }
     expected = {(it.command, word): end for it in PROGRAMS for word, end in ends.items()}
-    del expected["bub", "throttled"]
+    del expected["bub", "down"]
     assert {
         key: (row["outcome"], row["error_kind"], row["retries"]) for key, row in rows.items()
     } == expected

@@ -33,8 +33,9 @@ def acp_agent(
     install: str | None = None,
     files: Mapping[str, str] | None = None,
     tracing: Tracing | None = None,
+    gateway: bool = True,
 ) -> Agent:
-    """Keeps `argv` running for each session. The last seven keywords are `command_agent`'s.
+    """Keeps `argv` running for each session. The last eight keywords are `command_agent`'s.
 
     A request for permission makes the turn `waiting`, unless `permissions` is `allow`.
     """
@@ -42,12 +43,12 @@ def acp_agent(
     settings = build(AcpSettings, "acp_agent", fields)
     running: defaultdict[object, AsyncExitStack] = defaultdict(AsyncExitStack)
 
-    async def send(input: TurnInput, ctx: AgentContext) -> Turn:
+    async def run(input: TurnInput, ctx: AgentContext, variables: dict[str, str]) -> Turn:
         from evalyard.adapters.coding.acp_session import open_session
 
         if "acp" not in ctx.session.state:
-            session = await running[ctx.sandbox].enter_async_context(open_session(settings, ctx))
-            ctx.session.state["acp"] = session
+            opening = open_session(settings, ctx, variables)
+            ctx.session.state["acp"] = await running[ctx.sandbox].enter_async_context(opening)
         turn: Turn = await ctx.session.state["acp"].send(input, ctx)
         return turn
 
@@ -55,4 +56,4 @@ def acp_agent(
         if programs := running.pop(ctx.sandbox, None):
             await programs.aclose()
 
-    return settings.agent("acp_agent", send, teardown)
+    return settings.agent("acp_agent", run, teardown)

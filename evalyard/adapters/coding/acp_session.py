@@ -9,8 +9,9 @@ from acp import PROTOCOL_VERSION
 
 from evalyard.adapters.coding.acp_connection import Peer
 from evalyard.adapters.coding.acp_parser import AcpTranscript, prompt_usage
+from evalyard.adapters.coding.mcp_checks import require_started
 from evalyard.adapters.coding.program import prompt_with_files, trace_env
-from evalyard.adapters.coding.settings import McpServer
+from evalyard.adapters.coding.settings import McpServer, with_tasks_servers
 from evalyard.adapters.coding.transcript import Json
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.turns import whole_turn
@@ -26,8 +27,10 @@ _CANCEL_GRACE_S = 3
 
 
 @asynccontextmanager
-async def open_session(settings: "AcpSettings", ctx: AgentContext) -> AsyncIterator["AcpSession"]:
-    async with ctx.sandbox.spawn(settings.argv, env=trace_env(ctx) | settings.variables) as process:
+async def open_session(
+    settings: "AcpSettings", ctx: AgentContext, variables: dict[str, str]
+) -> AsyncIterator["AcpSession"]:
+    async with ctx.sandbox.spawn(settings.argv, env=trace_env(ctx) | variables) as process:
         session = AcpSession(settings, process)
         try:
             await session.start(ctx)
@@ -50,10 +53,13 @@ class AcpSession:
         self._woken = asyncio.Event()
 
     async def start(self, ctx: AgentContext) -> None:
+        servers = []
+        for name, server in with_tasks_servers(self._settings.mcp_servers, ctx.sandbox).items():
+            await require_started(ctx.sandbox, name, server)  # The protocol would not tell.
+            servers.append(_server(name, server))
         request = self._peer.request
         hello = await request("initialize", protocolVersion=PROTOCOL_VERSION, clientCapabilities={})
         self._program = get(hello, "agentInfo", "name")
-        servers = [_server(*named) for named in self._settings.mcp_servers.items()]
         session = await request("session/new", cwd=ctx.sandbox.workdir, mcpServers=servers)
         self._id = session["sessionId"]
         ctx.session.capture(self._id)
@@ -149,5 +155,5 @@ class AcpSession:
 def _server(name: str, server: McpServer) -> Json:
     pairs = [{"name": key, "value": value} for key, value in (server.env | server.headers).items()]
     if server.url:
-        return {"type": "http", "name": name, "url": server.url, "headers": pairs}
+        return {"type": server.transport, "name": name, "url": server.url, "headers": pairs}
     return {"name": name, "command": server.command, "args": server.args, "env": pairs}

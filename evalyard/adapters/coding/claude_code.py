@@ -1,7 +1,7 @@
 """Anthropic's Claude Code."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,8 +9,9 @@ from evalyard.adapters.agent import Agent
 from evalyard.adapters.coding.builtin import Program
 from evalyard.adapters.coding.claude_code_parser import parse_claude_code
 from evalyard.adapters.coding.installing import install_program
+from evalyard.adapters.coding.model_access import ANTHROPIC
 from evalyard.adapters.coding.program import run_program
-from evalyard.adapters.coding.settings import McpServers, ProgramSettings, url_or_variable
+from evalyard.adapters.coding.settings import McpServers, ProgramSettings
 from evalyard.adapters.context import AgentContext
 from evalyard.adapters.tracing.options import Tracing
 from evalyard.adapters.tracing.spans import kinds_by_name
@@ -26,6 +27,7 @@ install() {
 }
 """
 _MCP_FILE = ".evalyard/mcp.json"
+_SETTINGS_FILE = ".evalyard/settings.json"
 _ENV = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
@@ -35,7 +37,6 @@ _ENV = {
     "CLAUDE_CODE_MAX_RETRIES": "3",
     # Without this it refuses to skip permissions as root.
     "IS_SANDBOX": "1",
-    "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
 }
 
 
@@ -47,48 +48,63 @@ def claude_code_agent(
     max_turns: int | None = None,
     mcp_servers: McpServers | None = None,
     skills: Sequence[str | Path] = (),
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    gateway: bool = True,
 ) -> Agent:
-    """Claude Code, with every permission: the sandbox is what contains it."""
-    return CLAUDE_CODE.agent(
-        "claude_code_agent",
-        version=version,
-        api_key_env=api_key_env,
-        base_url=url_or_variable(base_url, "ANTHROPIC_BASE_URL"),
-        max_turns=max_turns,
-        mcp_servers=mcp_servers,
-        skills=skills,
-    )
+    """Claude Code, with every permission: the sandbox is what contains it.
+
+    Args:
+        version: An exact version, which makes the agent's passes reusable.
+        api_key_env: The name of this host's variable that holds the key.
+        base_url: The model's endpoint, as seen from this host.
+        max_turns: The most model calls for each send.
+        mcp_servers: By name, each with a `command` or a `url`.
+        skills: Folders that hold a `SKILL.md`, from the project root.
+        args: More arguments for `claude -p`.
+        env: More variables for it.
+        gateway: `False` puts the key in the sandbox, from where `base_url` is then reached.
+    """
+    return CLAUDE_CODE.agent("claude_code_agent", locals())
 
 
 def _files(settings: ProgramSettings, ctx: AgentContext) -> dict[str, str]:
     servers = {
-        name: {"type": "http" if server.url else "stdio", **server.given}
+        name: {"type": server.transport, **server.given}
         for name, server in settings.mcp_servers.items()
     }
-    return {_MCP_FILE: json.dumps({"mcpServers": servers})}
+    # These outrank the workspace's settings, which could send the calls somewhere else.
+    own: dict[str, object] = {"env": _address(settings)}
+    if not ctx.sandbox.has_network:
+        own["permissions"] = {"deny": ["WebSearch"]}
+    return {_MCP_FILE: json.dumps({"mcpServers": servers}), _SETTINGS_FILE: json.dumps(own)}
+
+
+def _address(settings: ProgramSettings) -> dict[str, str]:
+    return {"ANTHROPIC_BASE_URL": settings.base_url or ANTHROPIC.url}
 
 
 async def _run(settings: ProgramSettings, prompt: str, ctx: AgentContext) -> Turn:
     options = {
         "output-format": "stream-json",
-        # The workspace's CLAUDE.md and skills count, but its hooks and settings do not.
-        "setting-sources": "user",
-        "add-dir": ctx.sandbox.workdir,
+        "settings": f"{ctx.sandbox.home}/{_SETTINGS_FILE}",
         "mcp-config": f"{ctx.sandbox.home}/{_MCP_FILE}",
         "model": ctx.model,
         "effort": ctx.reasoning_effort,
         "max-turns": settings.max_turns,
         "resume": ctx.session.id,
     }
-    argv = ["claude", "-p", "--verbose", "--dangerously-skip-permissions", "--strict-mcp-config"]
+    argv = ["claude", "-p", "--verbose", "--dangerously-skip-permissions"]
     argv += [f"--{name}={value}" for name, value in options.items() if value]
-    env = _ENV | {"ANTHROPIC_API_KEY": settings.key}
-    if settings.base_url:
-        env["ANTHROPIC_BASE_URL"] = settings.base_url
+    env = _ENV | settings.env | _address(settings) | {"ANTHROPIC_API_KEY": settings.key}
     if prompt.startswith("/"):  # It would be run as a command, and never reach the model.
         prompt = f" {prompt}"
     return await run_program(
-        ctx, argv, prompt=prompt, env=env, parse=lambda output: parse_claude_code(output.stdout)
+        ctx,
+        [*argv, *settings.args],
+        prompt=prompt,
+        env=env,
+        parse=lambda output: parse_claude_code(output.stdout, required=settings.mcp_servers),
     )
 
 
@@ -105,6 +121,9 @@ def _exporter(endpoint: str) -> dict[str, str]:
 CLAUDE_CODE = Program(
     name="claude-code",
     installation=partial(install_program, "claude", default=VERSION, steps=_INSTALL),
+    key_variable="ANTHROPIC_API_KEY",
+    url_variable="ANTHROPIC_BASE_URL",
+    default_url=lambda settings, model: ANTHROPIC.url,
     files=_files,
     skills_folder=".claude/skills",
     run=_run,

@@ -1,6 +1,6 @@
 """Reads one turn of Claude Code's `stream-json`, whose lines are the Agent SDK's messages."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines
 from evalyard.adapters.converters.claude_sdk import from_claude_sdk_messages, trouble_of
@@ -10,7 +10,8 @@ _MESSAGES = ("system", "assistant", "user", "result")
 _PROGRESS = ("stream_event", "rate_limit_event", "tool_progress", "tool_use_summary", "keep_alive")
 
 
-def parse_claude_code(stdout: str) -> Reading:
+def parse_claude_code(stdout: str, required: Container[str] = ()) -> Reading:
+    """`required` names the MCP servers that must have started."""
     messages: list[Json] = []
     missing: list[AgentError] = []
 
@@ -23,7 +24,7 @@ def parse_claude_code(stdout: str) -> Reading:
             return
         from_claude_sdk_messages([line], partial=True)  # A malformed line must raise alone.
         messages.append(line)
-        missing.extend(_missing_servers(line))
+        missing.extend(_missing_servers(line, required))
 
     understood = read_json_lines(stdout.split("\n"), read)
     turn = from_claude_sdk_messages(messages, partial=True)
@@ -41,10 +42,10 @@ def parse_claude_code(stdout: str) -> Reading:
     )
 
 
-def _missing_servers(line: Json) -> Iterator[AgentError]:
+def _missing_servers(line: Json, required: Container[str]) -> Iterator[AgentError]:
     """Claude Code goes on without an MCP server that does not start, which is no fair trial."""
     for server in line.get("mcp_servers", ()):
-        if server["status"] in ("failed", "needs-auth"):
+        if server["name"] in required and server["status"] in ("failed", "needs-auth"):
             yield AgentError(
                 f"Claude Code could not use the MCP server {server['name']} ({server['status']}). "
                 "Check its entry in mcp_servers=, as seen from inside the sandbox."

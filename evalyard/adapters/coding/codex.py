@@ -1,6 +1,7 @@
 """OpenAI's Codex."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ from evalyard.adapters.agent import Agent
 from evalyard.adapters.coding.builtin import Program
 from evalyard.adapters.coding.codex_parser import parse_codex
 from evalyard.adapters.coding.installing import install_program
+from evalyard.adapters.coding.model_access import OPENAI
 from evalyard.adapters.coding.program import run_program
 from evalyard.adapters.coding.settings import (
     McpServer,
     McpServers,
     ProgramSettings,
-    url_or_variable,
 )
 from evalyard.adapters.coding.transcript import ProgramOutput, Reading
 from evalyard.adapters.context import AgentContext
@@ -59,16 +60,23 @@ def codex_agent(
     base_url: str | None = None,
     mcp_servers: McpServers | None = None,
     skills: Sequence[str | Path] = (),
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    gateway: bool = True,
 ) -> Agent:
-    """Codex, without approvals or a sandbox of its own: Evalyard's is what contains it."""
-    return CODEX.agent(
-        "codex_agent",
-        version=version,
-        api_key_env=api_key_env,
-        base_url=url_or_variable(base_url, "OPENAI_BASE_URL"),
-        mcp_servers=mcp_servers,
-        skills=skills,
-    )
+    """Codex, without approvals or a sandbox of its own: Evalyard's is what contains it.
+
+    Args:
+        version: An exact version, which makes the agent's passes reusable.
+        api_key_env: The name of this host's variable that holds the key.
+        base_url: The model's endpoint, as seen from this host.
+        mcp_servers: By name, each with a `command` or a `url`.
+        skills: Folders that hold a `SKILL.md`, from the project root.
+        args: More arguments for `codex exec`.
+        env: More variables for it.
+        gateway: `False` puts the key in the sandbox, from where `base_url` is then reached.
+    """
+    return CODEX.agent("codex_agent", locals())
 
 
 def _files(settings: ProgramSettings, ctx: AgentContext) -> dict[str, str]:
@@ -79,15 +87,16 @@ def _files(settings: ProgramSettings, ctx: AgentContext) -> dict[str, str]:
     # The built-in provider would try WebSockets seven times, and its retries cannot be set.
     provider = {
         "name": "evalyard",
-        "base_url": settings.base_url or "https://api.openai.com/v1",
+        "base_url": settings.base_url or OPENAI.url,
         "env_key": _KEY_VARIABLE,
         "wire_api": "responses",
         "request_max_retries": 1,
         "stream_max_retries": 2,
     }
     config = {
-        "model": ctx.model,
-        "model_reasoning_effort": ctx.reasoning_effort,
+        # Otherwise the workspace's own .codex/config.toml and subagents are ignored.
+        "projects": {ctx.sandbox.workdir: {"trust_level": "trusted"}},
+        "web_search": None if ctx.sandbox.has_network else "disabled",
         "model_provider": "evalyard",
         "model_providers": {"evalyard": provider},
         "check_for_update_on_startup": False,
@@ -116,8 +125,14 @@ async def _run(settings: ProgramSettings, prompt: str, ctx: AgentContext) -> Tur
 
     argv = ["codex", "exec", "--json", "--skip-git-repo-check"]
     argv += ["--dangerously-bypass-approvals-and-sandbox"]
+    # As arguments, they outrank the workspace's configuration.
+    if ctx.model:
+        argv += [f"--model={ctx.model}"]
+    if ctx.reasoning_effort:
+        argv += [f"--config=model_reasoning_effort={json.dumps(ctx.reasoning_effort)}"]
+    argv += settings.args
     argv += ["resume", ctx.session.id, "-"] if ctx.session.id else ["-"]
-    env = {_KEY_VARIABLE: settings.key}
+    env = settings.env | {_KEY_VARIABLE: settings.key}
     return await run_program(ctx, argv, prompt=prompt, env=env, parse=parse)
 
 
@@ -146,6 +161,9 @@ def _map_spans(spans: list[Span]) -> list[Span]:
 CODEX = Program(
     name="codex",
     installation=partial(install_program, "codex", default=VERSION, steps=_INSTALL),
+    key_variable=_KEY_VARIABLE,
+    url_variable="OPENAI_BASE_URL",
+    default_url=lambda settings, model: OPENAI.url,
     files=_files,
     skills_folder=".agents/skills",
     run=_run,

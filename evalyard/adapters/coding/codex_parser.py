@@ -39,7 +39,9 @@ _BOOKKEEPING = {
 _WITH_ITEM = re.compile("apply_patch|exec_command|view_image|spawn_agent|mcp__")
 _GAVE_UP = re.compile("context window|max_output_tokens")
 _STATUS = re.compile(r"status:? (\d{3})")
-_PASSING = re.compile("high demand|at capacity|connection|disconnected|timed out", re.IGNORECASE)
+_TRANSIENT = re.compile(
+    "high demand|at capacity|connection|disconnected|timed out|rate.limit|overloaded", re.IGNORECASE
+)
 
 
 def parse_codex(stdout: str, rollouts: Mapping[str, Sequence[str]]) -> Reading:
@@ -200,4 +202,4 @@ def _trouble(failure: str | None) -> AgentError | None:
     message = f"Codex could not use its model: {failure}"
     if status := _STATUS.search(failure):
         return error_for_status(message, int(status[1]))
-    return AgentError(message, retryable=bool(_PASSING.search(failure)))
+    return AgentError(message, retryable=bool(_TRANSIENT.search(failure)))

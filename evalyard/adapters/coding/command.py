@@ -1,12 +1,20 @@
 """Any program as an agent."""
 
 import uuid
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field, InstanceOf, field_validator
+from pydantic import AfterValidator, Field, InstanceOf, StrictBool, field_validator
 
-from evalyard.adapters.agent import Agent, Hook, Send
+from evalyard.adapters.agent import Agent, Hook
+from evalyard.adapters.coding.model_access import (
+    PLACEHOLDER_KEY,
+    VENDORS,
+    Vendor,
+    first_set,
+    gateway_urls,
+    sandbox_url,
+)
 from evalyard.adapters.coding.program import ending, prompt_with_files, run_program
 from evalyard.adapters.coding.settings import require_keys
 from evalyard.adapters.coding.transcript import ProgramOutput, Reading, status_of
@@ -21,6 +29,13 @@ from evalyard.model.turn import Turn, TurnInput
 from evalyard.runtime.digest import digest
 from evalyard.runtime.secrets import read_secret
 from evalyard.sandboxes.backends.options import Variables
+
+if TYPE_CHECKING:
+    from evalyard.gateway.messages import Endpoint
+    from evalyard.sandboxes.sandbox import Sandbox
+
+RunTurn = Callable[[TurnInput, AgentContext, dict[str, str]], Awaitable[Turn]]
+"""Runs one turn, given the program's variables."""
 
 _NOT_STARTED = (126, 127)
 
@@ -41,6 +56,7 @@ class CommandSettings(InputModel):
     api_key_env: list[str] = Field(default_factory=list)
     install: str | None = None
     files: dict[Annotated[str, AfterValidator(_below_home)], str] = Field(default_factory=dict)
+    gateway: StrictBool = True
     tracing: InstanceOf[Tracing] | None = Field(default=None, exclude=True)
 
     @field_validator("api_key_env", mode="before")
@@ -53,13 +69,47 @@ class CommandSettings(InputModel):
         return self.name or self.argv[0].rpartition("/")[2]
 
     @property
-    def variables(self) -> dict[str, str]:
-        return self.env | {name: read_secret(name) or "" for name in self.api_key_env}
+    def vendors(self) -> list[Vendor]:
+        """Those whose key or base URL it is given, and whose calls pass through the gateway."""
+        named = {*self.api_key_env, *self.env} if self.gateway else set()
+        return [it for it in VENDORS if named & {*self._keys_for(it), *it.url_variables}]
 
-    def agent(self, factory: str, send: Send, teardown: Hook | None = None) -> Agent:
+    def _keys_for(self, vendor: Vendor) -> list[str]:
+        return [name for name in self.api_key_env if name in vendor.key_variables]
+
+    async def variables(self, ctx: AgentContext) -> dict[str, str]:
+        """The program's variables in this sandbox, to which it opens the gateway."""
+        variables = self.env | {name: read_secret(name) or "" for name in self.api_key_env}
+        if self.vendors:
+            endpoints = [await self._endpoint(vendor, ctx) for vendor in self.vendors]
+            for vendor, url in zip(self.vendors, await gateway_urls(ctx, endpoints), strict=True):
+                variables |= dict.fromkeys(self._keys_for(vendor), PLACEHOLDER_KEY)
+                variables |= dict.fromkeys(vendor.url_variables, url)
+        return variables
+
+    async def _endpoint(self, vendor: Vendor, ctx: AgentContext) -> "Endpoint":
+        from evalyard.gateway.messages import Endpoint
+
+        url = (
+            first_set(vendor.url_variables, self.env)
+            or await sandbox_url(ctx, vendor.url_variables)
+            or first_set(vendor.url_variables)
+            or vendor.url
+        )
+        keys = self._keys_for(vendor)
+        return Endpoint(url, keys[0]) if keys else Endpoint(url, auth="caller")
+
+    def agent(self, factory: str, run: RunTurn, teardown: Hook | None = None) -> Agent:
+        in_sandbox: dict[Sandbox, dict[str, str]] = {}
+
         async def setup(ctx: AgentContext) -> None:
+            in_sandbox[ctx.sandbox] = await self.variables(ctx)
+            ctx.sandbox.resources.callback(in_sandbox.pop, ctx.sandbox, None)
             if self.files:
                 await ctx.sandbox.write_files(self.files, target_dir=ctx.sandbox.home)
+
+        async def send(input: TurnInput, ctx: AgentContext) -> Turn:
+            return await run(input, ctx, in_sandbox[ctx.sandbox])
 
         return Agent(
             kind="sandbox",
@@ -74,6 +124,7 @@ class CommandSettings(InputModel):
             if self.install
             else None,
             preflight=lambda backend: require_keys(factory, self.api_key_env),
+            bypasses_gateway=not self.gateway or bool(self.api_key_env and not self.vendors),
         )
 
 
@@ -87,16 +138,19 @@ def command_agent(
     install: str | None = None,
     files: Mapping[str, str] | None = None,
     tracing: Tracing | None = None,
+    gateway: bool = True,
 ) -> Agent:
     """Runs `argv` for each turn with the prompt on its standard input. What it prints is the reply.
 
     `api_key_env` names this host's variables to pass on, `install` is bash that installs under
-    `$PREFIX` once per image, and `files` are written below the sandbox's HOME.
+    `$PREFIX` once per image, and `files` are written below the sandbox's HOME. Unless `gateway` is
+    false, the keys of OpenAI, Anthropic and Gemini stay on this host, and the usual base-URL
+    variables lead the program to the gateway.
     """
     fields = {name: value for name, value in locals().items() if value is not None}
     settings = build(CommandSettings, "command_agent", fields)
 
-    async def send(input: TurnInput, ctx: AgentContext) -> Turn:
+    async def run(input: TurnInput, ctx: AgentContext, variables: dict[str, str]) -> Turn:
         ctx.session.capture(str(uuid.uuid4()))
         told = {
             "EVALYARD_MODEL": ctx.model,
@@ -107,11 +161,11 @@ def command_agent(
             ctx,
             settings.argv,
             prompt=await prompt_with_files(input, ctx),
-            env=settings.variables | {name: value for name, value in told.items() if value},
+            env=variables | {name: value for name, value in told.items() if value},
             parse=_parse,
         )
 
-    return settings.agent("command_agent", send)
+    return settings.agent("command_agent", run)
 
 
 def _parse(output: ProgramOutput) -> Reading:

@@ -64,7 +64,7 @@ def start() -> Any:
     return framework.create_cli_app()
 
 
-def main(session_id: str) -> None:
+def main(session_id: str, *args: str) -> None:
     prompt = sys.stdin.buffer.read().decode()
     with redirect_stdout(sys.stderr):
         gc.disable()  # Collecting while the providers' SDKs are imported only costs time.
@@ -72,7 +72,8 @@ def main(session_id: str) -> None:
         gc.freeze()
         gc.enable()
         try:
-            code = app(["run", "--session-id", session_id, "--", prompt], standalone_mode=False)
+            argv = ["run", "--session-id", session_id, *args, "--", prompt]
+            code = app(argv, standalone_mode=False)
         except Exception as error:
             report("end", error=describe(error))
         else:
@@ -82,4 +83,4 @@ def main(session_id: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
