@@ -13,6 +13,7 @@ from evalyard.reporters import score_tables
 from evalyard.reporters.overview import fit
 from evalyard.results.analysis.comparison import compare
 from evalyard.results.store.reader import open_results
+from evalyard.runtime.process import paused_collector
 from evalyard.runtime.terminal import printable
 
 
@@ -37,7 +38,7 @@ def command(
         raise UsageError(
             "Name both A and B, or neither to compare the latest run with the previous."
         )
-    with open_results(project) as results:
+    with open_results(project) as results, paused_collector():
         comparisons = compare(results, a, b, experiment, by)
     if as_json:
         gravest, *others = (one.model_dump(mode="json") for one in comparisons)

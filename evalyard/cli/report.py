@@ -14,6 +14,7 @@ from evalyard.results.analysis.summary import summarise
 from evalyard.results.analysis.wording import name_some
 from evalyard.results.store.reader import open_results
 from evalyard.results.store.references import locate
+from evalyard.runtime.process import paused_collector
 from evalyard.runtime.terminal import printable
 
 
@@ -27,7 +28,7 @@ def command(
     project: ProjectOption = None,
 ) -> int:
     """Print a run's pass rates, scores and costs."""
-    with open_results(project) as results:
+    with open_results(project) as results, paused_collector():
         summary = summarise(results, *locate(results, run, experiment), by=by)
     if as_json:
         print(summary.model_dump_json(ensure_ascii=True))

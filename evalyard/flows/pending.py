@@ -10,6 +10,7 @@ from evalyard.model.run import RunRecord
 from evalyard.project.digests import changed_input
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval, Wanted
 from evalyard.reporters.returned import DryEval, DryExperiment
+from evalyard.runtime.git import checkout_of
 
 if TYPE_CHECKING:
     from evalyard.results.analysis.history import Newest
@@ -62,17 +63,20 @@ def pending_attempts(plan: Plan, *, force: bool) -> list[PendingAttempts]:
 
 def only_failed(plan: Plan) -> Plan:
     """Keeps the evals whose newest verdict is not a pass. It may keep no experiment."""
+    from evalyard.results.analysis.history import runs_here
     from evalyard.results.store.reader import Results
 
+    here = checkout_of(plan.project.root)
     with Results(plan.project.store) as results:
         runs = [run for run in results.runs() if run.is_history]
     if not {run.experiment for run in runs} & {each.id for each in plan.experiments}:
         raise UsageError(f"--failed found no earlier run in {plan.project.store}. Leave it out.")
     kept = []
     for experiment in plan.experiments:
+        own = runs_here(runs, experiment.id, here)
         # An eval that its newest run never got to is `incomplete` there, whatever came before.
-        ran = {id: r.run_id for r in runs if r.experiment == experiment.id for id in r.eval_ids}
-        newest = _newest(plan, experiment).items()
+        ran = {id: run.run_id for run in own for id in run.eval_ids}
+        newest = _newest(plan, experiment, own).items()
         passed = {id for id, last in newest if last.verdict == "passed" and last.run_id == ran[id]}
         kept.append(experiment.only(ran.keys() - passed))
     return replace(plan, experiments=tuple(each for each in kept if each.evals))
@@ -125,9 +129,11 @@ def _why_run(experiment: ExperimentPlan, each: PlannedEval, last: "Newest | None
     return None
 
 
-def _newest(plan: Plan, experiment: ExperimentPlan) -> "dict[str, Newest]":
+def _newest(
+    plan: Plan, experiment: ExperimentPlan, among: list[RunRecord] | None = None
+) -> "dict[str, Newest]":
     from evalyard.results.analysis.history import newest_verdicts
     from evalyard.results.store.reader import Results
 
     with Results(plan.project.store) as results:
-        return newest_verdicts(results, experiment.id)
+        return newest_verdicts(results, experiment.id, among)

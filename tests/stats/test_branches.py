@@ -132,5 +132,8 @@ def test_from_the_command_line(repository, project):
         "run", "baseline", "late/0000", "--confirm", code=1, env={"REPLY": "refund"}
     )
     assert "not accepted: t.check(t.reply, excludes('refund'))" in broken.stdout
-    compared = project.cli("compare", "main", "latest").stdout
-    assert " on main\n" in compared and " on change\n" in compared
+    compared = project.cli("compare", "main", "latest", "--by", "lang").stdout
+    assert " on main\n" in compared and " on change\n" in compared and "\n  de  " in compared
+    shell(repository, "git checkout -b unrelated main")
+    project.cli("accept", "late/0000")
+    assert "refund" not in (repository / "evalyard_accepted.yaml").read_text()

@@ -14,7 +14,7 @@ from evalyard.project.selection import select, select_experiments
 from evalyard.project.source_code import normalised, statements_by_line
 from evalyard.results.analysis import accepted_file
 from evalyard.results.analysis.accepted_file import AcceptedEval, section
-from evalyard.results.analysis.history import newest_verdicts
+from evalyard.results.analysis.history import newest_verdicts, runs_here
 from evalyard.results.analysis.tallies import Tallies, tally
 from evalyard.results.store import lineage
 from evalyard.results.store.backends.protocol import reporting
@@ -122,11 +122,9 @@ def accept(
     stored = results.runs()
     if not stored:
         raise UsageError(f"There are no runs in {results.store.location}. Try `evalyard run`.")
-    here = stored[-1].model_copy(update=checkout_of(root)._asdict())
-    runs = {}
-    for name in select_experiments(sorted({run.experiment for run in stored}), experiment):
-        own = [run for run in stored if run.experiment == name and run.is_history]
-        runs[name] = [run for run in own if lineage.precedes(run, here)] or own
+    here = checkout_of(root)
+    experiments = select_experiments(sorted({run.experiment for run in stored}), experiment)
+    runs = {name: runs_here(stored, name, here) for name in experiments}
     newest = {name: newest_verdicts(results, name, own) for name, own in runs.items()}
     chosen = set(select({name for evals in newest.values() for name in evals}, filters or ()))
 

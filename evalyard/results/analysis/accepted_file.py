@@ -87,7 +87,7 @@ def section(parent: Any, key: str) -> Any:
 
 
 def _load(root: Path, kind: str) -> Any:
-    from ruamel.yaml import YAMLError
+    from ruamel.yaml.error import YAMLError
 
     path = root / FILE
     try:

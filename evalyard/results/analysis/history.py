@@ -7,8 +7,10 @@ from typing import NamedTuple
 from evalyard.model.run import Findings, RunRecord
 from evalyard.model.summary import Verdict
 from evalyard.results.analysis.tallies import tally_runs
+from evalyard.results.store import lineage
 from evalyard.results.store.engine import literal
 from evalyard.results.store.reader import Results
+from evalyard.runtime.git import Checkout
 from evalyard.scoring.verdict import fold
 
 
@@ -23,6 +25,12 @@ class Newest(NamedTuple):
     attempts: int
     """How many planned attempts finished."""
     early_exit: bool
+
+
+def runs_here(runs: Sequence[RunRecord], experiment: str, here: Checkout) -> list[RunRecord]:
+    """An experiment's history on the checked-out branch and its base, or else on any branch."""
+    own = [run for run in runs if run.experiment == experiment and run.is_history]
+    return [run for run in own if lineage.precedes(run, here)] or own
 
 
 def newest_verdicts(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import Any, get_args
 
@@ -156,25 +157,34 @@ def _verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
     excused, regressed = set(found.excused) - set(found.new_failures), set(found.regressed)
     tallied = EvalSummary.model_fields.keys() & Tally._fields
 
-    def describe(eval_id: str, one: Tally) -> EvalSummary:
+    @cache  # However many evals there are, they end in few different ways.
+    def describe(counts: tuple[Any, ...], is_excused: bool, is_regressed: bool) -> dict[str, Any]:
+        one = Tally(*counts)
         verdict = fold(one, run.settings)
-        if run.base and verdict in ("failed", "errored") and eval_id in excused:
+        if run.base and verdict in ("failed", "errored") and is_excused:
             # Unlike a history, a base can show that an error is nothing new.
             verdict = "incomplete" if unfinished(one, run.settings) else "passed"
-        elif verdict == "failed" and eval_id in excused:
+        elif verdict == "failed" and is_excused:
             verdict = excuse(one, run.settings)
-        elif verdict == "passed" and eval_id in regressed:
+        elif verdict == "passed" and is_regressed:
             verdict = "failed"
-        counts: dict[str, Any] = {
+        fields = {
             **{name: getattr(one, name) for name in tallied},
+            "verdict": verdict,
             "unfinished": unfinished(one, run.settings),
-            "excused": verdict == "passed" and eval_id in excused,
+            "excused": verdict == "passed" and is_excused,
         }
         # A model keeps the name of each field that it was given: 50 MB over 100,000 evals.
-        given = {name: count for name, count in counts.items() if count}
-        return EvalSummary(eval_id=eval_id, verdict=verdict, **given)
+        return {name: value for name, value in fields.items() if value}
 
-    return tuple(describe(name, tallies.get(name) or Tally()) for name in run.eval_ids)
+    end = 1 + max(map(Tally._fields.index, tallied))
+    return tuple(
+        EvalSummary(
+            eval_id=name,
+            **describe(tallies.get(name, ())[:end], name in excused, name in regressed),
+        )
+        for name in run.eval_ids
+    )
 
 
 def _spending(results: Results, run: RunRecord) -> dict[str, Any]:

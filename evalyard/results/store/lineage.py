@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from evalyard.model.run import RunRecord
+from evalyard.runtime.git import Checkout
 
 
-def on_base(other: RunRecord, run: RunRecord) -> bool:
+def on_base(other: RunRecord, run: RunRecord | Checkout) -> bool:
     """Whether `other` ran on the branch that `run` is on or is to be merged into.
 
     A run made outside git, or before branches were recorded, counts as one of the default branch.
@@ -15,7 +16,7 @@ def on_base(other: RunRecord, run: RunRecord) -> bool:
     return other.git_branch == (run.git_base or other.git_base)
 
 
-def precedes(other: RunRecord, run: RunRecord) -> bool:
+def precedes(other: RunRecord, run: RunRecord | Checkout) -> bool:
     """Whether the earlier run `other` is in the history of `run`."""
     return other.is_history and (other.git_branch == run.git_branch or on_base(other, run))
 
