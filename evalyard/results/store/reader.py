@@ -140,7 +140,9 @@ class Results:
     def previous(self, run: RunRecord) -> RunRecord | None:
         """The whole run that this one is compared with: its base branch's, or else its own."""
         found = lineage.previous(run, self.outlines(run.experiment, before=run.run_id))
-        return self.runs(run.experiment, found.run_id)[0] if found else None
+        if found is None or found.eval_ids:
+            return found
+        return self.runs(run.experiment, found.run_id)[0]
 
     def history(self, run: RunRecord) -> list[RunRecord]:
         """The experiment's earlier runs on this run's branch and on its base, oldest first."""
@@ -148,11 +150,16 @@ class Results:
         return [one for one in earlier if lineage.precedes(one, run)]
 
     def outlines(self, experiment: str | None, before: str | None = None) -> Iterator[RunRecord]:
-        """Records with no `eval_ids`, newest first. Older files are opened only when reached."""
+        """Records, newest first. Older files are opened only when they are reached.
+
+        The newest run is mostly the one that is wanted. The others come without their `eval_ids`.
+        """
         ids = [run_id for run_id in self.run_ids() if before is None or run_id < before]
+        for run_id in ids[-1:]:
+            yield from self.runs(experiment, run_id)
         where, parameters = _matching(experiment=experiment)
         query = f"select * exclude (eval_ids) from runs where {where} order by run_id desc"
-        for batch in filter(None, (ids[-_RECENT:], ids[:-_RECENT])):
+        for batch in filter(None, (ids[-_RECENT:-1], ids[:-_RECENT])):
             for row in self.only(*batch).rows(query, parameters):
                 yield RunRecord.model_validate({**row, "eval_ids": ()})
 
