@@ -19,15 +19,29 @@ concurrency: evals-${{ github.ref }}
 jobs:
   evals:
     runs-on: ubuntu-latest
+    env:
+      TRUSTED: >-
+        ${{ github.event.pull_request.head.repo.full_name == github.repository
+        && github.actor != 'dependabot[bot]' }}
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # A pull request is checked out as a merge, whose first parent is its base.
+          fetch-depth: 2
 
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
 
+      # local_sandbox needs bubblewrap, and Ubuntu's AppArmor denies it a user namespace.
+      - name: Install bubblewrap
+        run: |
+          sudo apt-get update -q
+          sudo apt-get install -q -y bubblewrap
+          sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
+
+      # Install your agent's own dependencies here too.
       - name: Install Evalyard
         run: pip install "${EVALYARD_SOURCE:?Set this repository variable}"
         env:
@@ -42,8 +56,16 @@ jobs:
           key: evalyard-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: evalyard-
 
+      # Pull requests from forks and from Dependabot get no secrets, so they replay recordings.
       - name: Run the evals
-        run: evalyard run --confirm
+        run: |
+          if [ "$GITHUB_EVENT_NAME" != pull_request ]; then
+            evalyard run --confirm
+          elif [ "$TRUSTED" = true ]; then
+            evalyard run --against HEAD^1
+          else
+            evalyard run --against HEAD^1 --replay
+          fi
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
 
@@ -59,11 +81,9 @@ jobs:
         if: always() && hashFiles('evalyard-summary.md') != ''
         run: cat evalyard-summary.md >> "$GITHUB_STEP_SUMMARY"
 
-      # The token of a pull request from a fork cannot comment.
+      # The token of any other pull request cannot comment.
       - name: Post the summary on the pull request
-        if: >-
-          always() && hashFiles('evalyard-summary.md') != ''
-          && github.event.pull_request.head.repo.full_name == github.repository
+        if: always() && hashFiles('evalyard-summary.md') != '' && env.TRUSTED == 'true'
         run: gh pr comment "$NUMBER" --body-file evalyard-summary.md --edit-last --create-if-none
         env:
           GH_TOKEN: ${{ github.token }}

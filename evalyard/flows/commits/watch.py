@@ -60,7 +60,7 @@ class Watch:
         self._addresses: set[tuple[str, int]] = set()
         self._programs: set[str] = set()
         self._runs_checkout = False
-        self._loaded = False
+        self._loaded = self._sandboxed = False
         self._ours: set[tuple[str | None, int | None]] = set()
         sys.addaudithook(self._audit)
 
@@ -89,7 +89,7 @@ class Watch:
             installed = {name for name in changed if _INSTALLED.fullmatch(Path(name).name)}
             leaked = self._leaked | set(self._installed_copies())
             if self._runs_checkout:  # There is no seeing which modules that program imports.
-                replaced = self._workspace.replaced
+                replaced = self._workspace.replaced - self._workspace.added
                 leaked |= {n for n in replaced if n.endswith(".py") and not _is_evalyards(n)}
             return Exposure(
                 differs=bool((changed if self._runs_checkout else self._used) - installed),
@@ -116,13 +116,18 @@ class Watch:
         workspace = self._workspace
         if path.startswith(self._checkout):
             name = path.removeprefix(self._checkout)
-            if name in workspace.replaced and _in_agent.get() and not name.endswith(".py"):
-                self._leaked.add(name)
-            elif name in workspace.changed and not self._give_to_test(name):
+            if name in workspace.changed and self._give_to_test(name):
+                return
+            if name in workspace.added:
+                return
+            if name in workspace.changed:
                 self._used.add(name)
+            elif name in workspace.replaced and _in_agent.get() and not name.endswith(".py"):
+                self._leaked.add(name)
         elif path.startswith(self._tree) and not path.startswith(OWN_FOLDER):
             name = path.removeprefix(self._tree)
-            if name in workspace.changed and active.get() is None:
+            is_code = name.endswith(".py") or name not in workspace.added
+            if name in workspace.changed and is_code and active.get() is None:
                 self._leaked.add(name)
 
     def _listed(self, target: Any) -> None:

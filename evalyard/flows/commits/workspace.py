@@ -25,6 +25,8 @@ MOST_COPIED = 50 * 2**20
 _DEPENDENCIES = {"node_modules", "vendor", ".venv", "venv", ".pixi", ".conda"}
 # These were made from the working tree, so with them the commit would run today's code.
 _PRODUCTS = {"__pycache__", "build", "dist", "out", "target", ".next", ".evalyard", ".tox"}
+_NOBODYS_WORK = {"__pycache__", ".evalyard", "site-packages", "node_modules"}
+"""What is in these is no change, even where git is not told to ignore them."""
 _PRODUCT_ENDINGS = (".pyc", ".egg-info", "_cache")
 
 
@@ -36,6 +38,8 @@ class Workspace:
     checkout: Path
     changed: set[str] = field(default_factory=set)
     """The files that the commit has otherwise than the working tree, or lacks."""
+    added: frozenset[str] = frozenset()
+    """Those that it lacks. They may be an agent's logs, and so no part of its code."""
     replaced: set[str] = field(default_factory=set)
     """Those of them that the checkout has today's version of, for the evals' sake."""
     ignored: tuple[str, ...] = ()
@@ -72,10 +76,12 @@ def prepare(
     changed = {
         file
         for name in repository.changed_since(commit)
+        if _NOBODYS_WORK.isdisjoint(name.split("/"))
         for file in _either_side(name, tree, checkout)
         if not _alike(tree / file, checkout / file)
     }
-    workspace = Workspace(tree, checkout, changed, ignored=tuple(repository.ignored))
+    added = frozenset(name for name in changed if not (checkout / name).exists())
+    workspace = Workspace(tree, checkout, changed, added, ignored=tuple(repository.ignored))
     _bring_ignored(workspace, Path(project.store))
 
     def names(paths: Iterable[str | Path]) -> set[str]:
