@@ -23,7 +23,7 @@ from evalyard.results.analysis.statistics import Score
 from evalyard.results.analysis.wording import counted, name_some
 from evalyard.results.store.reader import Results
 from evalyard.results.store.references import runs_of
-from evalyard.runtime.git import commit_of
+from evalyard.runtime.git import checkout_of, commit_of
 from evalyard.runtime.threads import in_thread
 
 
@@ -89,7 +89,9 @@ def _stored(
     (run,) = fitting
     same = run.experiment == experiment.id and experiment.in_files
     if repository and same and run.git_commit and run.git_dirty is False:
-        return _Base(name, commit=commit_of(repository.top, run.git_commit), run=run)
+        now = checkout_of(repository.top)
+        if now.git_dirty or now.git_commit != run.git_commit:
+            return _Base(name, commit=commit_of(repository.top, run.git_commit), run=run)
     return _Base(name, run=run)
 
 
@@ -140,13 +142,14 @@ class _Check:
             findings = await self._without_base(findings, standing, stored if base.run else {})
         if stored_only:
             obstacle, detail = None, ""
-        fell = any(one.gates and one.verdict == "worse" for one in scores.values())
+        compared = [one for one in scores.values() if one.gates]
+        fell = any(one.verdict == "worse" for one in compared)
         kinds = {one.kind for one in findings}
         unknown = "undecided" in kinds or standing.unjudged or self._reruns.scheduler.stop
         verdict: BaseVerdict = "no regression"
         if dropped or fell or "regressed" in kinds:
             verdict = "worse"
-        elif unknown or (standing.scored and (obstacle or not scores)):
+        elif unknown or (standing.scored and (obstacle or not compared)):
             verdict = "inconclusive"
         elif self._same_code and not base.run and obstacle != "unloadable":
             verdict = "same code"

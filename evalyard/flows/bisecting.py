@@ -1,5 +1,6 @@
 """`evalyard bisect`: runs one eval at the commits that the search asks for."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -13,11 +14,13 @@ from evalyard.flows.stops import StopCause
 from evalyard.flows.strategies.bisect import CONFIDENCE, CommitSearch
 from evalyard.flows.strategies.protocol import Evidence, follow
 from evalyard.model.against import Bisection, Probe
+from evalyard.model.attempt import AttemptResult
 from evalyard.project.plan import Plan
 from evalyard.reporters.console import Console
 from evalyard.results.analysis.statistics import Score
 from evalyard.results.analysis.wording import counted
 
+_NOT_LOADED = re.compile(r"raised (ModuleNotFound|Import|Syntax|Indentation)Error")
 _KEPT_RUNNING = 4
 """The search returns to a few commits again and again, so their processes stay."""
 
@@ -49,7 +52,7 @@ async def _search(repository: Repository, commits: Sequence[str], reruns: Reruns
         sides[commit] = side
         for idle in list(sides.values())[:-_KEPT_RUNNING]:
             await idle.close()
-        found = await reruns.make(side.attempt, counts)
+        found = await reruns.make(partial(_unless_unloadable, side), counts)
         if side.problem:
             search.skip(commit)
             reruns.services.notice(f"{commit[:8]} is passed over: {side.problem}")
@@ -68,6 +71,18 @@ async def _search(repository: Repository, commits: Sequence[str], reruns: Reruns
     if reruns.interrupts.happened and found.reason == "unsure":
         found = found.model_copy(update={"reason": "interrupted"})
     reruns.recorder.update(bisection=found)
+
+
+async def _unless_unloadable(
+    side: CommitSide, wanted: Sequence[tuple[str, int]]
+) -> list[AttemptResult]:
+    """An agent that imports its code on its first turn shows only then that it does not load."""
+    results = await side.attempt(wanted)
+    for result in results:
+        if result.error and _NOT_LOADED.search(result.error):
+            side.problem = result.error
+            return []
+    return results
 
 
 def _conclude(

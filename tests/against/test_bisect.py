@@ -20,7 +20,7 @@ def test_it_names_the_commit_passes_over_one_that_does_not_load_and_is_no_histor
     ci = clone(project, tmp_path / "ci", "--depth=1")
     before = snapshot(ci.root)
 
-    found = json.loads(ci.cli("bisect", "shop", "ask/q1", "--good", good, "--json").stdout)
+    found = json.loads(ci.cli("bisect", "shop", "ask/q1", "--good", good[:8], "--json").stdout)
 
     assert (found["commit"], found["subject"]) == (culprit, "Shorten the prompt")
     assert found["probability"] >= 0.95

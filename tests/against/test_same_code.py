@@ -78,25 +78,22 @@ def test_a_project_in_a_subfolder_gets_the_base_of_what_is_installed_from_the_tr
     project, library = Project(top.root / "qa"), Project(tmp_path / "library")
     git(library.root, "init", "-q")
     commit(library, {"rules.txt": ""})
-    ways = {
-        "copied": "from copied import broken",
-        "editable": "from editable import broken",
-        "program": "broken = subprocess.getoutput(f'{sys.executable} -m editable')",
-        "submodule": "broken = open('../library/rules.txt').read()",
-    }
-    shop(project, evals=2)
+    ways = (
+        "import copied, editable; broken = [copied.broken, editable.broken, "
+        "'q2' * ('q1' in subprocess.getoutput(f'{sys.executable} -m editable')), "
+        "open('../library/rules.txt').read()]"
+    )
+    shop(project, files={"experiments/shop.py": AGENT.format(ways)})
     (project.root / ".git").rename(top.root / ".git")
-    (project.root / "experiments/shop.py").unlink()
     git(top.root, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library.root))
-    project.write({f"experiments/{name}.py": AGENT.format(line) for name, line in ways.items()})
     sources = ("src/editable/__init__.py", "lib/src/copied/__init__.py")
     main = {"src/editable/__main__.py": "from editable import broken\nprint(broken)\n"}
     commit(top, dict.fromkeys(sources, "broken = ''") | main)
-    top.write(dict.fromkeys(sources, "broken = 'q1'") | {"library/rules.txt": "q1"})
+    top.write({sources[0]: "broken = 'q1'", sources[1]: "broken = 'q0'", "library/rules.txt": "q3"})
     origin = json.dumps({"url": (top.root / "lib").as_uri(), "dir_info": {}})
     packages.write(
         {
-            "copied/__init__.py": "broken = 'q1'",
+            "copied/__init__.py": "broken = 'q0'",
             "copied-1.dist-info/METADATA": "Name: copied\nVersion: 1\n",
             "copied-1.dist-info/RECORD": "copied/__init__.py,,\n",
             "copied-1.dist-info/direct_url.json": origin,
@@ -105,11 +102,9 @@ def test_a_project_in_a_subfolder_gets_the_base_of_what_is_installed_from_the_tr
     )
     project.env["PYTHONPATH"] = str(packages.root)
 
-    found = bases(project, code=1)
+    part, _ = against(project, "main", code=1)
 
-    assert {name: kinds(one) for name, one in found.items()} == {
-        name: {"ask/q1": "regressed"} for name in ways
-    }
+    assert part["regressed"] == ["ask/q0", "ask/q1", "ask/q2", "ask/q3"]
 
 
 def test_a_test_reads_todays_files_and_the_agent_those_of_the_base(project):

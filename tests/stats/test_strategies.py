@@ -60,6 +60,19 @@ def test_against_tells_the_kinds_of_failure_apart():
     assert Arm(HEAD, "both") not in asked
 
 
+def test_a_change_that_breaks_everything_needs_few_reruns():
+    strategy = Against({str(n): FAILED for n in range(50)}, [])
+    asked = scripted(strategy, lambda arm: "passed" if arm.side == BASE else "failed")
+    assert (set(kinds(strategy).values()), len(asked)) == ({"regressed"}, 50 * 5)
+
+
+def test_errors_on_both_sides_are_excused_only_if_something_works():
+    for control, kind in (("passed", "failing_on_both"), ("errored", "undecided")):
+        strategy = Against({"a": FAILED}, ["b"], errored=["a"])
+        scripted(strategy, lambda arm, b=control: "errored" if arm.eval_id == "a" else b)
+        assert kinds(strategy) == {"a": kind}
+
+
 def test_a_base_that_passes_nothing_excuses_nothing():
     strategy = Against({"a": FAILED}, list("bcdefgh"))
     scripted(strategy, lambda arm: "failed")

@@ -53,7 +53,11 @@ class Repository:
             raise UsageError(f"git knows no commit {ref!r}.{did_you_mean(ref, names)}")
         name, steps = re.split(r"(?=[~^]|$)", ref, maxsplit=1)
         try:
-            if not (start := self.knows(name)):
+            start = self.knows(name)
+            if not start and re.fullmatch("[0-9a-f]{6,39}", name):  # Remotes take only whole ids.
+                self._fetch_history()
+                start = commit_of(self._own, name)
+            if not start:
                 self._fetch("--depth=1", name.removeprefix(f"{self._remote}/"))
                 start = self._git("rev-parse", "FETCH_HEAD^{commit}")
             if steps:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import threading
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,9 @@ from evalyard.project.plan import Case, Plan, Project, Request
 from evalyard.project.planning import plan_base
 from evalyard.runtime.process import own_process, paused_collector
 from evalyard.tasks.services import Services
+
+LOAD_LIMIT = 300
+"""Seconds. An old commit may start a server, or wait for input, as it is imported."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,13 @@ async def work(order: CommitOrder, parent: Parent) -> None:
     own_process()
     sys.path[:] = order.search_path
     watch = Watch(order.workspace)
-    with paused_collector():
-        plan = _load(order, parent)
+    impatience = threading.Timer(LOAD_LIMIT, _give_up, [parent])
+    impatience.start()
+    try:
+        with paused_collector():
+            plan = _load(order, parent)
+    finally:
+        impatience.cancel()
     (experiment,) = plan.experiments
     evals = {each.id: each for each in experiment.evals}
     async with connect() as events, Services(plan, parent.notice, parent.log) as services:
@@ -88,6 +97,11 @@ async def work(order: CommitOrder, parent: Parent) -> None:
                 wanted, purpose, scheduler.budget.spent = request
                 await scheduler.run([(evals[id], n) for id, n in wanted if id in evals], purpose)
                 parent.send("answer", (scheduler.stop, watch.exposure()))
+
+
+def _give_up(parent: Parent) -> None:
+    parent.send("error", f"It has not loaded in {LOAD_LIMIT} s.")
+    os._exit(1)
 
 
 def _load(order: CommitOrder, parent: Parent) -> Plan:

@@ -30,6 +30,9 @@ DROPS = (
 PROOF = 230
 """The odds that establish a regression, for each flaky eval. Only those can raise a false alarm."""
 ASSUMED_FLAKY = 6
+OUTBREAK = 10
+OUTBREAK_PROOF = 50
+"""Once so many evals have these odds, and far fewer are flaky, chance is no explanation."""
 SUSPECT = 1.0
 """At these odds an eval is rerun whatever it costs."""
 WORTH_A_LOOK = 0.12
@@ -210,6 +213,9 @@ class Against:
 
     def _proof(self) -> float:
         flaky = sum(one.head.passes > 0 or one.base.mixed for one in self._failures.values())
+        broken = sum(one.odds >= OUTBREAK_PROOF for one in self._failures.values())
+        if broken >= max(OUTBREAK, 2 * flaky):
+            return OUTBREAK_PROOF
         return PROOF * max(flaky, ASSUMED_FLAKY)
 
     def _regressed(self, one: _Failure, proof: float) -> bool:

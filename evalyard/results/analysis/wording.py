@@ -11,6 +11,8 @@ from evalyard.model.summary import ExperimentSummary
 Words = Mapping[str, str]
 NAMED = 10
 """How many ids a sentence spells out."""
+FEW_EVALS = 10
+"""On fewer than this, even a score that fell on all of them may not be significant."""
 
 ENGLISH: Words = {
     "rate": "Pass rate {rate} (95% interval {low} to {high}); evals: {evals}, "
@@ -96,6 +98,7 @@ ENGLISH: Words = {
     "base_regressed": "Regressed: {ids}.",
     "base_suite_dropped": "The evals that failed here passed more often on the base than chance "
     "explains.",
+    "base_few_scores": "Did worse, but on too few evals to rule out chance: {figures}.",
     "base_undecided": "Failures that stand, because nothing shows that they are not new: {ids}.",
     "base_failing_on_both": "Failing on the base too: {ids}.",
     "base_flaky": "Flaky: {ids}.",
@@ -226,6 +229,10 @@ def base_sentences(base: BaseComparison, words: Words = ENGLISH) -> list[str]:
     if base.suite_dropped:
         lines.append(words["base_suite_dropped"])
     lines += score_sentences(base.scores, words)
+    for score, one in islice(base.scores.items(), NAMED):
+        fell = one.difference < 0 if one.better == "higher" else one.difference > 0
+        if fell and one.gates and one.verdict != "worse" and one.paired < FEW_EVALS:
+            lines.append(words["base_few_scores"].format(figures=_score_figures(score, one, words)))
     if base.obstacle:
         lines.append(words[f"base_{base.obstacle}"].format(detail=" ".join(base.detail.split())))
     if base.stored_only:
