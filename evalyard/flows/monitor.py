@@ -72,6 +72,7 @@ def emit_ending(summary: RunSummary) -> None:
         "exit_code": summary.exit_code,
         "pass_rate": part.pass_rate,
         "verdicts": part.verdict_counts,
+        "known_failures": part.known_failures,
         "regressed": list(part.regressed[:_MOST_IDS]),
         "summary": " ".join(part.sentences),
         "url": part.run.flow_run_url,

@@ -15,6 +15,9 @@ BUILT_IN = (PASS_RATE, COST, TOKENS, *LATENCIES)
 ScoreKind = Literal["score", "metric", "resource"]
 """An assertion's score from 0 to 1, a `t.metric`, or the agent's cost, tokens or latency."""
 ScoreVerdict = Literal["worse", "better", "no clear change"]
+BoundStatus = Literal["met", "missed", "partial", "unrecorded", "unchecked"]
+"""`partial` if some attempts' values are unknown, so that the mean proves nothing. `unchecked` if
+the evals that record it may be among those that the command left out."""
 Interval = tuple[float | None, float | None]
 """An end is `None` where there are too few evals to place it."""
 
@@ -59,5 +62,4 @@ class Bound(StoredModel):
     side: Literal["at_least", "at_most"]
     limit: float
     value: float | None
-    status: Literal["met", "missed", "partial", "unrecorded"]
-    """`partial` if some attempts' values are unknown, so that the mean proves nothing."""
+    status: BoundStatus

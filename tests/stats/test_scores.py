@@ -191,6 +191,12 @@ def test_bounds_decide_the_run(nights, bounds, code, said):
     assert said in "\n".join(summary.experiments[0].sentences)
 
 
+def test_a_run_of_some_evals_names_the_bounds_that_it_cannot_check(nights):
+    nights.add({"a": "P"}, settings={"at_least": {"recall": 0.5}}, filtered=True)
+    assert nights.summary().exit_code == 0
+    assert "Bound not checked" in "\n".join(nights.latest().sentences)
+
+
 def test_a_bound_on_the_pass_rate_is_not_met_by_half_a_run(nights):
     nights.add({"a": "P", "b": "-"}, settings={"at_least": {"pass_rate": 0.5}}, status="budget")
     assert nights.summary().exit_code == 1

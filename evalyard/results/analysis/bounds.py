@@ -2,24 +2,25 @@
 
 from typing import Literal
 
-from evalyard.model.run import RunSettings
-from evalyard.model.scores import COST, PASS_RATE, TOKENS, Bound
+from evalyard.model.run import RunRecord
+from evalyard.model.scores import BUILT_IN, COST, PASS_RATE, TOKENS, Bound, BoundStatus
 from evalyard.results.analysis.measures import Measured
 from evalyard.results.analysis.tallies import Tallies
 
 
 def check_bounds(
-    settings: RunSettings, pass_rate: float | None, tallies: Tallies, measured: Measured
+    run: RunRecord, pass_rate: float | None, tallies: Tallies, measured: Measured
 ) -> tuple[Bound, ...]:
-    if not settings.at_least and not settings.at_most:
+    settings = run.settings
+    if run.bisection or not (settings.at_least or settings.at_most):
         return ()
     values = {**measured.values(), PASS_RATE: pass_rate}
 
     def check(name: str, side: Literal["at_least", "at_most"], limit: float) -> Bound:
         value = values.get(name)
-        status: Literal["met", "missed", "partial", "unrecorded"] = "met"
+        status: BoundStatus = "met"
         if value is None:
-            status = "unrecorded"
+            status = "unchecked" if run.filtered and name not in BUILT_IN else "unrecorded"
         # The allowance is for rounding: the mean of many scores of 0.8 is at least 0.8.
         elif (limit - value if side == "at_least" else value - limit) > 1e-12 * abs(limit):
             status = "missed"

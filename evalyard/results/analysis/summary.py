@@ -102,7 +102,7 @@ def _summarise(results: Results, run: RunRecord, by: str | None, trends: bool) -
             if one.kind == "score"
         },
         scores=measured.summaries(),
-        bounds=check_bounds(run.settings, rates.pass_rate, tallies, measured),
+        bounds=check_bounds(run, rates.pass_rate, tallies, measured),
         by=by,
         groups=groups,
         change=change,
@@ -121,7 +121,7 @@ def _rates(run: RunRecord, tallies: Tallies, eval_ids: Collection[str]) -> Rates
 def exit_code_of(parts: Sequence[ExperimentSummary]) -> int:
     """The exit code of a run of these experiments."""
     runs = [part.run for part in parts]
-    missed = {bound.status for part in parts for bound in part.bounds} - {"met"}
+    missed = {bound.status for part in parts for bound in part.bounds} - {"met", "unchecked"}
     # A name may go unrecorded because attempts broke down, and then the bound is not to blame.
     sound = not any(part.attempts.errored or part.attempts.unfinished for part in parts)
     if "unrecorded" in missed and sound:

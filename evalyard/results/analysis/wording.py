@@ -35,6 +35,7 @@ ENGLISH: Words = {
     "attempts.",
     "bound_unrecorded": "Error: there is a bound on {name}, which nothing recorded. "
     "This run recorded: {known}.",
+    "bound_unchecked": "Bound not checked: none of the selected evals recorded {name}.",
     "at_least": "at least",
     "at_most": "at most",
     "new_failure": "{id} failed an assertion that was not accepted: {assertions}",
