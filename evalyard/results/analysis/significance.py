@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
-from math import erfc, exp, fsum, gcd, lcm, lgamma, log, sqrt
+from math import erfc, exp, fsum, gcd, lcm, lgamma, log, log2, sqrt
 
 from evalyard.model.usage import Number
 from evalyard.results.analysis.statistics import Score
@@ -60,7 +60,7 @@ def mean_paired_p(differences: Sequence[float]) -> float:
     halves: list[dict[float, float]] = [{0.0: 1.0}, {0.0: 1.0}]
     for size, n in sizes.items():
         halves.sort(key=len)
-        if len(halves[0]) * (n + 1) > EXACT_SUMS:
+        if len(sizes) > 2 * log2(EXACT_SUMS) or len(halves[0]) * (n + 1) > EXACT_SUMS:
             return max(_t_test_p(differences), smallest_paired_p(differences))
         halves[0] = _added(halves[0], {k * size: p for k, p in _signed_sum(1, n).items()})
     limit = max(sizes) * 1e-9 - abs(fsum(moved))
