@@ -61,6 +61,8 @@ class Order:
     """What `Imaging.find_image` gave, to start from in place of the backend's own image."""
     saving: str | None = None
     """The key under which it will be saved. It needs the network, and gets no `env=` option."""
+    withdrawn: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once nobody wants it. A backend that is slow to start one may then give up."""
 
 
 class Machine(Protocol):

@@ -1,5 +1,6 @@
 """Side services through the real Docker Compose, and builds through the real BuildKit."""
 
+import asyncio
 import os
 import secrets
 import socket
@@ -96,6 +97,18 @@ async def test_a_service_that_fails_is_shown_and_leaves_nothing(project, docker_
     async with supply(docker_sandbox(IMAGE, compose="compose.yaml", network=False)) as sandboxes:
         with pytest.raises(SandboxError, match=r"(?s)exit 3.*db printed:\nno licence"):
             await sandboxes.take()
+    assert left_by(docker_api, project.root) == []
+
+
+async def test_a_stop_does_not_wait_for_a_service_that_is_slow_to_start(project, docker_api):
+    never = "healthcheck: {test: 'false', start_period: 1h}"
+    project.write({"compose.yaml": f"services: {{main: {{{never}}}}}"})
+    async with supply(docker_sandbox(IMAGE, compose="compose.yaml", network=False)) as sandboxes:
+        taking = asyncio.create_task(sandboxes.take())
+        while "running" not in [it.get("State") for it in left_by(docker_api, project.root)]:
+            assert not taking.done()
+            await asyncio.sleep(0.1)
+        taking.cancel()
     assert left_by(docker_api, project.root) == []
 
 

@@ -1,5 +1,6 @@
 """One attempt's own copy of the services in a Compose file."""
 
+import asyncio
 import posixpath
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -126,17 +127,17 @@ class ComposeProject:
         reaching = (f"{self._name}_{key}" for key in own if not networks[key].get("internal"))
         return next(reaching, "none")
 
-    async def start(self) -> None:
+    async def start(self, withdrawn: asyncio.Event) -> None:
         """Returns once every service is running, and healthy if it has a health check."""
         for kind in ("networks", "volumes"):
             for key, resource in self.model.get(kind, {}).items():
                 if not resource.get("external"):
                     resource |= {"name": f"{self._name}_{key}", "labels": self._labels}
         try:
-            if self._folders or self._copies:
-                await self._compose("create")
-                await call(self._fill)
-            await self._compose("up", "--wait", f"--wait-timeout={_SECONDS_TO_START}")
+            # All is created first, so that nothing can appear after a cleanup has looked for it.
+            await self._compose("create")
+            await call(self._fill)
+            await self._up(withdrawn)
         except SandboxError as error:
             problem = str(error).rpartition("\n")[2].strip()
             logs = await call(self._logs)
@@ -200,6 +201,20 @@ class ComposeProject:
                     raise UsageError(f"{self._file.path}: there is no file {source['file']}.")
                 target = posixpath.join(folder, use.get("target", use["source"]))
                 yield _Copy(key, target, content, 0o444)
+
+    async def _up(self, withdrawn: asyncio.Event) -> None:
+        wait = ("--wait", f"--wait-timeout={_SECONDS_TO_START}")
+        starting = asyncio.create_task(self._compose("up", "--no-recreate", *wait))
+        giving_up = asyncio.create_task(withdrawn.wait())
+        try:
+            await asyncio.wait([starting, giving_up], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            giving_up.cancel()
+            starting.cancel()
+            await asyncio.wait([starting])
+        if starting.cancelled():
+            raise SandboxError("the attempt was stopped")
+        starting.result()
 
     async def _compose(self, *args: str) -> None:
         argv = [compose_program(), "--ansi=never", "--env-file=/dev/null", "--file=-", *args]

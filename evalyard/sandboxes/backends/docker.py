@@ -225,7 +225,7 @@ class DockerBackend(Options):
                 project = ComposeProject(self.compose, machine.id, order.labels)
                 self._set_up_services(project, layout, first_user, order)
                 network = project.connect(network)
-                await project.start()
+                await project.start(order.withdrawn)
             else:
                 await call(lambda api: self._start(api, machine, first_user, network, order))
             machine.layout = replace(layout, otlp_host=await _host_address(network))

@@ -42,11 +42,13 @@ async def run_plugin(argv: Sequence[str], stdin: IO[bytes], env: Mapping[str, st
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,
         env=env,
+        start_new_session=True,  # Ctrl-C must not cut it short while it creates something.
     )
     try:
         output, _ = await process.communicate()
     finally:
         with suppress(ProcessLookupError):
             process.kill()
+        await process.wait()
     if process.returncode:
         raise SandboxError(output.decode(errors="replace")[-_OUTPUT_SHOWN:].strip())

@@ -46,7 +46,7 @@ class Supply:
         self._preparation = preparation.Preparation(backend, installation)
         self._image: str | None = None
         self._warm: list[tuple[float, asyncio.Task[Sandbox]]] = []
-        self._open: set[asyncio.Task[Sandbox]] = set()
+        self._open: dict[asyncio.Task[Sandbox], Order] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._note = ExitStack()
 
@@ -143,8 +143,8 @@ class Supply:
         )
         resources = AsyncExitStack()
         opening = asyncio.create_task(self._create(order, resources))
-        self._open.add(opening)
-        resources.callback(self._open.discard, opening)
+        self._open[opening] = order
+        resources.callback(self._open.pop, opening, None)
         return opening
 
     async def _create(self, order: Order, resources: AsyncExitStack) -> Sandbox:
@@ -161,7 +161,8 @@ class Supply:
         return Sandbox(machine, resources, store=self._store, installed=installed)
 
     def _discard(self, opening: asyncio.Task[Sandbox]) -> None:
-        self._open.discard(opening)
+        if order := self._open.pop(opening, None):
+            order.withdrawn.set()
         stopping = asyncio.create_task(self._stop(opening))
         self._stopping.add(stopping)
         stopping.add_done_callback(self._stopping.discard)
