@@ -4,7 +4,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, redirect_stdout
+from contextlib import asynccontextmanager, nullcontext, redirect_stdout
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from evalyard.authoring.definitions import Eval, Experiment
 from evalyard.flows.options import RunOptions
 from evalyard.flows.pending import PendingAttempts, only_failed, pending_attempts
 from evalyard.flows.run import run_plan
+from evalyard.gateway.recordings.keys import placeholder_keys
 from evalyard.model.against import Bisection
 from evalyard.model.checking import build
 from evalyard.model.errors import UsageError
@@ -107,6 +108,7 @@ async def arun(
     async with _one_run_at_a_time():
         with (
             redirect_stdout(sys.stderr if asked.as_json else out),
+            placeholder_keys() if asked.replay else nullcontext(),
             open_project(project, or_here=selection.has_objects) as loaded,
         ):
             if asked.watch and not asked.dry:

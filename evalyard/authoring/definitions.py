@@ -1,6 +1,7 @@
 """`define_eval`, `define_experiment` and `define_config`."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -147,6 +148,7 @@ class Config(InputModel):
     telemetry: TelemetrySettings | None = None
     pricing: dict[str, Price] = Field(default_factory=dict)
     rate_limits: dict[str, RateLimit] = Field(default_factory=dict)
+    replay_noise: tuple[re.Pattern[str], ...] = ()
     deployment_prefix: StrictStr = ""
     store: str | Path = ".evalyard"
 

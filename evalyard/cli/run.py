@@ -33,6 +33,8 @@ def command(
     work_pool: str | None = None,
     keep_sandbox: bool = False,
     classify: bool = False,
+    record: bool = False,
+    replay: bool = False,
     junit: Path | None = None,
     quiet: bool = False,
     as_json: JsonOption = False,
@@ -82,6 +84,10 @@ def command(
         Keep the sandboxes of attempts that did not pass.
     classify
         Have the judge model label each failed sandbox attempt.
+    record
+        Write each attempt's model calls under recordings/.
+    replay
+        Answer model calls from recordings/, with no key and no provider.
     junit
         Write a JUnit file here.
     quiet

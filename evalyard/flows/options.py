@@ -41,7 +41,20 @@ class RunOptions(Request):
             raise UsageError("--watch reruns what a save affects, so it does not go with --failed.")
         if asked.against is not None and (asked.confirm or asked.watch):
             raise UsageError("--against does not go with --confirm, which it replaces, or --watch.")
+        if asked.record or asked.replay:
+            return asked._checked_for_recordings()
         return asked
+
+    def _checked_for_recordings(self) -> Self:
+        clashes: dict[str, object] = {"--against": self.against, "--work-pool": self.work_pool}
+        if self.replay:
+            clashes |= {"--record": self.record, "--confirm": self.confirm}
+            clashes |= {"--classify": self.classify}
+        for flag in filter(clashes.get, clashes):
+            raise UsageError(
+                f"{'--replay' if self.replay else '--record'} does not go with {flag}."
+            )
+        return self.model_copy(update={"force": True})  # A reused pass makes no calls.
 
     @property
     def request(self) -> Request:

@@ -110,6 +110,7 @@ class ExperimentRecorder:
             bisection=self.pending.bisection,
             filtered=experiment.filtered or bool(self.pending.bisection),
             reused=len(self.pending.reused),
+            replayed=self.plan.request.replay,
             **now,
         )
 
@@ -125,6 +126,7 @@ class ExperimentRecorder:
                         origin = {
                             "run_id": self.plan.run_id,
                             "cached_from": old.cached_from or run_id,
+                            "model_calls": (),
                         }
                         result = old.model_copy(update=origin)
                         self.writer.append(result)

@@ -99,8 +99,9 @@ async def _rescore_all(
     plan: Plan, pending: Sequence[PendingAttempts], console: Console, results: Results, origin: str
 ) -> RunSummary:
     async with open_run(plan, pending, console) as run:
+        replayed = any(record.replayed for record in results.runs(run_id=origin))
         for recorder in run.recorders:
-            recorder.update(rescored_from=origin)
+            recorder.update(rescored_from=origin, replayed=replayed)
         for recorder in run.recorders:
             await _Rescoring(run, recorder).redo_all(results, origin)
         return await run.finish()

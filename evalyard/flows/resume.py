@@ -35,6 +35,9 @@ def resume(
             raise UsageError(f"Run {run_id} was made by `rescore`, so it has no attempts to make.")
         if any(record.bisection for record in records):
             raise UsageError(f"Run {run_id} was made by `bisect`. Start that again instead.")
+        if any(record.replayed != request.replay for record in records):
+            was, mend = ("was not", "without") if request.replay else ("was", "with")
+            raise UsageError(f"Run {run_id} {was} a replay. Resume it {mend} --replay.")
         plans = [make_plan(project, _request_of(record, request)) for record in records]
         pending = [
             _rest(results.only(run_id), record, plan.experiments[0])

@@ -128,6 +128,8 @@ async def _preflight(services: Services, pending: Sequence[PendingAttempts]) -> 
         await check_work_pool(request.work_pool)
     for each in pending:
         await services.preflight(each.experiment, each.wanted[0][0], each.experiment.agent)
+    if request.replay:
+        return
     judges = {id(planned.judge): planned.judge for each in pending for planned, _ in each.wanted}
     configured = {judge for judge in judges.values() if judge.model}
     for problem in await asyncio.gather(*map(services.judges.probe, configured)):

@@ -75,6 +75,8 @@ class AttemptGateway:
     ) -> None:
         self.provider = provider
         """Wrap it to record calls, or replace it to replay them."""
+        self.is_recorded: Callable[[Call], bool] | None = None
+        """In a replay, whether the recording has an answer for this call."""
         self.rewrites: list[Callable[[Call], Request]] = []
         """Each gives the request to send in place of the call's own."""
         self.on_failure: Callable[[], object] = lambda: None
@@ -322,6 +324,4 @@ def _usage_of(call: Call) -> Usage | None:
     usage = read_usage(counts, model, endpoint=call.endpoint.shown, output=reply.get("output"))
     if usage and call.format and call.format.name == "embeddings":
         usage = usage.model_copy(update={"output_tokens": 0})
-    if usage and call.free:
-        usage = usage.model_copy(update={"cost_usd": 0.0, "per_request": ()})
     return usage

@@ -7,8 +7,11 @@ from typing import Self
 
 from evalyard.gateway import hook
 from evalyard.gateway.attempt import AttemptGateway
+from evalyard.gateway.call import Call
 from evalyard.gateway.live import LiveProvider
+from evalyard.gateway.messages import Response
 from evalyard.gateway.shared import Allowance, Shared
+from evalyard.model.errors import AgentError
 from evalyard.model.settings import RateLimit
 from evalyard.runtime.digest import digest
 from evalyard.runtime.root import evalyard_home
@@ -19,10 +22,19 @@ class Gateway:
     """Holds what all attempts share: connections, queues and what is left of each budget.
 
     A run's processes on one machine share the queues' pace and the budgets through small files.
+    One that is `offline`, for a replay, makes no call to a provider.
     """
 
-    def __init__(self, run_id: str, prices: Prices, rate_limits: Mapping[str, RateLimit]) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        prices: Prices,
+        rate_limits: Mapping[str, RateLimit],
+        *,
+        offline: bool = False,
+    ) -> None:
         self.live = LiveProvider(rate_limits)
+        self._offline = offline
         self._run_id = run_id
         self._prices = prices
         self._allowances: dict[str, Shared[Allowance]] = {}
@@ -45,7 +57,7 @@ class Gateway:
         self, experiment: str = "", *, attempt_budget: float | None = None, try_number: int = 0
     ) -> AttemptGateway:
         return AttemptGateway(
-            self.live,
+            _no_provider if self._offline else self.live,
             self._prices,
             allowance=self._allowances.get(experiment),
             attempt_budget=attempt_budget,
@@ -71,3 +83,7 @@ class Gateway:
         if not as_shard:  # A run that was killed and is now resumed has left its files.
             shutil.rmtree(self._folder, ignore_errors=True)
         self.live.share(self._folder)
+
+
+async def _no_provider(call: Call) -> Response:
+    raise AgentError("A replay makes no live model calls.")

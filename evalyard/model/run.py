@@ -83,6 +83,8 @@ class RunRecord(StoredModel):
     timeout_override: float | None = None
     """The `--timeout` that it was given, which `--resume` keeps."""
     rescored_from: str | None = None
+    replayed: bool = False
+    """Its model calls were answered from recordings."""
     findings: Findings | None = None
     base: BaseComparison | None = None
     """What `--against` found."""
@@ -92,7 +94,7 @@ class RunRecord(StoredModel):
     @property
     def is_history(self) -> bool:
         """Whether it shows how the agent behaved at the time, so that later runs can rest on it."""
-        return self.rescored_from is None and self.bisection is None
+        return self.rescored_from is None and self.bisection is None and not self.replayed
 
     @property
     def is_whole(self) -> bool:

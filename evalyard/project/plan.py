@@ -36,6 +36,8 @@ class Request(InputModel):
     against: Annotated[str, Field(min_length=1)] | None = None
     keep_sandbox: bool = False
     classify: bool = False
+    record: bool = False
+    replay: bool = False
     processes: PositiveInt | None = None
     work_pool: str | None = None
 

@@ -245,7 +245,8 @@ class _Planner:
             limits=config.limits | experiment.limits,
             budget=_first(request.budget, experiment.budget),
             strict=bool(request.strict),
-            confirm=not request.against and _first(request.confirm, experiment.confirm),
+            confirm=not (request.against or request.replay)
+            and _first(request.confirm, experiment.confirm),
             against=request.against,
         )
 

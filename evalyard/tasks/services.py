@@ -38,7 +38,9 @@ class Services:
         self.notice_once = cache(notice)
         self.log = log
         self.prices = Prices(plan.project.config.pricing, self.notice_once)
-        self.gateway = Gateway(plan.run_id, self.prices, plan.project.config.rate_limits)
+        self.gateway = Gateway(
+            plan.run_id, self.prices, plan.project.config.rate_limits, offline=plan.request.replay
+        )
         self.judges = Judges(self.prices, self.gateway.for_attempt)
         self.traces = Traces(plan.project.config.telemetry, notice)
         self.watchdog = Watchdog(notice)
@@ -66,7 +68,14 @@ class Services:
     async def preflight(self, experiment: ExperimentPlan, first: PlannedEval, agent: Agent) -> None:
         """Raises `UsageError` for whatever would stop every attempt of this experiment."""
         workspace = self.plan.project.config.workspace
-        if agent.preflight:
+        request = self.plan.request
+        if agent.bypasses_gateway and (request.record or request.replay):
+            raise UsageError(
+                f"{experiment.id} cannot be recorded or replayed, because {agent.name} calls its "
+                "model without the gateway. Leave out gateway=False, and give a command the key "
+                "of OpenAI, Anthropic or Gemini in the usual variable."
+            )
+        if agent.preflight and not request.replay:  # It checks keys, and a replay needs none.
             for backend in {id(each.sandbox): each.sandbox for each in experiment.evals}.values():
                 agent.preflight(backend)
         if first.sandbox is not None:

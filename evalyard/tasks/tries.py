@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from evalyard.adapters.tracing.attempt import AttemptTrace
     from evalyard.sandboxes.diff.changes import Changes
     from evalyard.sandboxes.sandbox import Sandbox
+    from evalyard.tasks.recordings import TryRecording
 
 PhaseFunction = Callable[["AttemptTry"], Awaitable[None]]
 _LOG_LINES = 20
@@ -131,6 +132,11 @@ class AttemptTry:
             log=self._log,
             gateway=self.gateway,
         )
+        self._recording: TryRecording | None = None
+        if services.plan.request.record or services.plan.request.replay:
+            from evalyard.tasks import recordings
+
+            self._recording = recordings.TryRecording(services.plan, attempt.key, self.gateway)
         self.sandbox: Sandbox | None = None
         self.changes: Changes | None = None
         self.trace: AttemptTrace | None = None
@@ -166,6 +172,8 @@ class AttemptTry:
         evidence = await self._collect_evidence()
         outcome = self._decide()
         self.enter("cleanup")
+        if outcome.get("outcome") in ("passed", "failed", "skipped"):
+            await self._save_recording()
         await self._clean_up(keep=outcome.get("outcome") in ("failed", "errored"))
         self.enter("cleanup")
         result = attempt.result(
@@ -178,6 +186,8 @@ class AttemptTry:
             log=tuple(self._lines),
             diagnostics=tuple(self._diagnostics),
         )
+        if self._recording:
+            result = self._recording.as_stored(result)
         if self.services.plan.request.classify and result.outcome == "failed" and self.sandbox:
             from evalyard.tasks.classify import classify
 
@@ -208,8 +218,9 @@ class AttemptTry:
         attempt, signal, gateway = self.attempt, self.context.signal, self.gateway
 
         async def run_phases() -> None:
-            for phase in phases:
-                await phase(self)
+            with self._recording.catching_calls() if self._recording else nullcontext():
+                for phase in phases:
+                    await phase(self)
 
         def end(reason: str) -> None:
             signal.cancel(reason)
@@ -304,6 +315,15 @@ class AttemptTry:
             strict=self.attempt.experiment.settings.strict,
         )
         return {**decision._asdict(), "error_phase": "score" if decision.error else None}
+
+    async def _save_recording(self) -> None:
+        if self._recording is None or self.attempt.purpose != "planned":
+            return
+        try:
+            await self._recording.save()
+        except OSError as error:
+            self._diagnostics.append(f"The recording could not be written: {error}")
+            self.services.notice(self._diagnostics[-1])
 
     async def _clean_up(self, *, keep: bool) -> None:
         while self._cleanups:

@@ -34,6 +34,7 @@ class CatalogEntry(StoredModel):
     filtered: bool = False
     reused: int = 0
     rescored_from: str | None = None
+    replayed: bool | None = None
     agent: str
     model: str | None = None
     description: str | None = None
@@ -41,7 +42,9 @@ class CatalogEntry(StoredModel):
 
     @property
     def whole(self) -> bool:
-        return self.status == "completed" and not self.filtered and not self.rescored_from
+        return self.status == "completed" and not (
+            self.filtered or self.rescored_from or self.replayed
+        )
 
 
 class Catalog:

@@ -72,8 +72,8 @@ class Slot(NamedTuple):
 class Noise:
     """Finds what may be noise in a text. `patterns` are the user's own, and hold anywhere."""
 
-    def __init__(self, patterns: Sequence[str] = ()) -> None:
-        self._own = [re.compile(pattern) for pattern in patterns]
+    def __init__(self, patterns: Sequence[re.Pattern[str]] = ()) -> None:
+        self._own = patterns
         self._known = re.compile("|".join(kind[0] for kind in _KINDS), re.MULTILINE)
         self._found: dict[str, list[Slot]] = {}
 

@@ -14,6 +14,7 @@ from evalyard.gateway.recordings.noise import Period
 from evalyard.gateway.recordings.requests import operation_of, parts_of
 from evalyard.gateway.recordings.streams import joined_events
 from evalyard.model.errors import AgentError
+from evalyard.runtime.secrets import remember
 
 
 class CallRecorder:
@@ -26,6 +27,9 @@ class CallRecorder:
 
     async def __call__(self, call: Call) -> Response:
         parts, answered_before = parts_of(call), len(self._calls)
+        if call.endpoint.auth == "caller":  # An SDK's key may be in no variable.
+            for name in ("authorization", "x-api-key", "x-goog-api-key", "api-key"):
+                remember(call.request.headers.get(name, "").removeprefix("Bearer "))
         response = await self._live(call)
         chunks: list[bytes] = []
         is_open = True

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -42,7 +43,11 @@ class CallReplayer:
     """
 
     def __init__(
-        self, root: Path, key: AttemptKey, noise: Sequence[str], fail: Callable[[Exception], None]
+        self,
+        root: Path,
+        key: AttemptKey,
+        noise: Sequence[re.Pattern[str]],
+        fail: Callable[[Exception], None],
     ) -> None:
         self._root = root
         self._key = key
@@ -61,7 +66,9 @@ class CallReplayer:
         call.free = True
         try:
             with self._lock:
-                recorded = self._match(call)
+                recorded, names = self._match(call)
+                self._asked.add(recorded)
+                self._renamed |= names
         except AgentError as error:
             if call.format is None:  # Such as a list of models, which programs can do without.
                 return _response({"status": 404, "json": {"error": {"message": "Not recorded."}}})
@@ -77,7 +84,17 @@ class CallReplayer:
             call.error = error_of(call, response)
         return response
 
-    def _match(self, call: Call) -> RecordedCall:
+    def has(self, call: Call) -> bool:
+        """Whether the call would be answered. Asking uses nothing up."""
+        try:
+            with self._lock:
+                self._match(call)
+        except AgentError:
+            return False
+        return True
+
+    def _match(self, call: Call) -> tuple[RecordedCall, dict[str, str]]:
+        """The recorded call, and the names of noise that have changed since."""
         recording = self._recording = self._recording or self._load()
         parts, operation = files.map_texts(parts_of(call), self._mask), operation_of(call)
         now = Period(self._started, datetime.now().astimezone())
@@ -91,9 +108,7 @@ class CallReplayer:
                 recorded.parts, parts, quotes_results=call.role != "agent"
             )
             if difference is None:
-                self._asked.add(recorded)
-                self._renamed |= comparison.found
-                return recorded
+                return recorded, comparison.found
             differences.append((difference, number))
         who = {"user": "simulated user"}.get(call.role, call.role)
         if not differences:
