@@ -17,7 +17,8 @@ ScoreKind = Literal["score", "metric", "resource"]
 ScoreVerdict = Literal["worse", "better", "no clear change"]
 BoundStatus = Literal["met", "missed", "partial", "unrecorded", "unchecked"]
 """`partial` if some attempts' values are unknown, so that the mean proves nothing. `unchecked` if
-the evals that record it may be among those that the command left out."""
+the evals that record it may be among those that the command left out, or it is the latency of
+a replayed run."""
 Interval = tuple[float | None, float | None]
 """An end is `None` where there are too few evals to place it."""
 

@@ -197,6 +197,13 @@ def test_a_run_of_some_evals_names_the_bounds_that_it_cannot_check(nights):
     assert "Bound not checked" in "\n".join(nights.latest().sentences)
 
 
+def test_a_replay_has_no_latency(nights):
+    add(nights, fields=took(7))
+    add(nights, fields=took(0.01), replayed=True, settings={"at_most": {"latency_p95_s": 5}})
+    summary = nights.latest()
+    assert (summary.change.scores, summary.bounds[0].status, summary.ok) == ({}, "unchecked", True)
+
+
 def test_a_bound_on_the_pass_rate_is_not_met_by_half_a_run(nights):
     nights.add({"a": "P", "b": "-"}, settings={"at_least": {"pass_rate": 0.5}}, status="budget")
     assert nights.summary().exit_code == 1

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from evalyard.model.run import RunRecord
-from evalyard.model.scores import BUILT_IN, COST, PASS_RATE, TOKENS, Bound, BoundStatus
+from evalyard.model.scores import BUILT_IN, COST, LATENCIES, PASS_RATE, TOKENS, Bound, BoundStatus
 from evalyard.results.analysis.measures import Measured
 from evalyard.results.analysis.tallies import Tallies
 
@@ -20,7 +20,9 @@ def check_bounds(
         value = values.get(name)
         status: BoundStatus = "met"
         if value is None:
-            status = "unchecked" if run.filtered and name not in BUILT_IN else "unrecorded"
+            left_out = run.filtered and name not in BUILT_IN
+            untimed = run.replayed and name in LATENCIES
+            status = "unchecked" if left_out or untimed else "unrecorded"
         # The allowance is for rounding: the mean of many scores of 0.8 is at least 0.8.
         elif (limit - value if side == "at_least" else value - limit) > 1e-12 * abs(limit):
             status = "missed"

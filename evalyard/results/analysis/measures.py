@@ -174,8 +174,10 @@ def measure_runs(
         for name, columns in {COST: figures[:3], TOKENS: figures[3:]}.items():
             if samples := _samples(ids, *columns):
                 found[run_id].series[name] = Series("resource", "lower", samples)
+    replayed = {run.run_id for run in runs if run.replayed}  # They waited for no model.
     for run_id, ids, seconds in source.execute(_latencies(counted("turns"))).fetchall():
-        found[run_id].latencies.by_eval.update(zip(ids, seconds, strict=True))
+        if run_id not in replayed:
+            found[run_id].latencies.by_eval.update(zip(ids, seconds, strict=True))
     return found
 
 
