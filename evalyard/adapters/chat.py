@@ -95,6 +95,9 @@ class _Chat:
         self.tools = FunctionTools(options.tools)
 
     def preflight(self, backend: object) -> None:
+        from evalyard.gateway.client import warm_up
+
+        warm_up()
         self.endpoint.key_header()
 
     async def send(self, input: TurnInput, ctx: AgentContext) -> Turn:

@@ -1,7 +1,10 @@
 """The HTTP client that carries the gateway's own requests, over connections that all share."""
 
+import importlib
 import os
 import ssl
+import sys
+import threading
 from collections.abc import AsyncIterator
 from functools import cache
 from typing import TYPE_CHECKING
@@ -55,6 +58,12 @@ class Client:
     async def close(self) -> None:
         while self._sessions:
             await self._sessions.popitem()[1].close()
+
+
+def warm_up() -> None:
+    """Starts to import aiohttp, so that the first call need not wait for all of that."""
+    if "aiohttp" not in sys.modules:
+        threading.Thread(target=importlib.import_module, args=["aiohttp"]).start()
 
 
 async def send_once(endpoint: Endpoint, request: Request) -> Response:

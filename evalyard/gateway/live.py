@@ -1,5 +1,6 @@
 """Calls to a real provider: paced, and retried in place."""
 
+import asyncio
 import random
 import re
 import threading
@@ -50,6 +51,9 @@ class LiveProvider:
         if call.format is None:
             return await (call.transport or self._client.send)(call.endpoint, call.request)
         queue = self._queue(call)
+        if not call.blocking:
+            # Calls that are prepared together reach the queue together, and it spreads them out.
+            await asyncio.sleep(0)
         retry_in, failures = None, 0
         while True:
             ticket = await _take_turn(call, queue, retry_in)
@@ -68,6 +72,8 @@ class LiveProvider:
                     retry_in = pacer.refused(ticket, headers, str(error), error.retry_after, now)
                     if pacer.hopeless or call.retries >= _MOST_REFUSALS:
                         retry_in = None
+                elif call.status is None and pacer.answered and not failures:
+                    retry_in, failures = 0, 1  # The server has closed an idle connection.
                 else:
                     retry_in = _backoff(failures, error, pacer)
                     failures += 1

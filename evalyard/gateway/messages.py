@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from evalyard.model.errors import UsageError
 from evalyard.runtime.secrets import read_secret, remember_address
 
@@ -88,7 +90,7 @@ class Request:
         return parsed if isinstance(parsed, dict) else {}
 
     def with_json(self, body: Json) -> Self:
-        request = replace(self, body=json.dumps(body).encode())
+        request = replace(self, body=_encoded(body))
         vars(request)["json"] = body  # Saves parsing it again.
         return request
 
@@ -144,6 +146,14 @@ def response_headers(received: Mapping[str, str]) -> dict[str, str]:
     for name in ("content-encoding", "content-length", "transfer-encoding", "connection"):
         headers.pop(name, None)
     return headers
+
+
+def _encoded(body: Json) -> bytes:
+    """Pydantic's encoder takes a fraction of the time, but refuses half a surrogate pair."""
+    try:
+        return to_json(body)
+    except PydanticSerializationError:
+        return json.dumps(body).encode()
 
 
 async def _once(body: bytes) -> AsyncIterator[bytes]:

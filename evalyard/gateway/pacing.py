@@ -145,8 +145,8 @@ class Pacer:
     @classmethod
     def stated(cls, per_minute: Mapping[str, float], now: float) -> "Pacer":
         """One that keeps to these limits, by unit, besides those that it learns."""
-        # The first calls go out in small groups, so that a refusal can hold back the rest.
-        buckets = {"opening": Bucket("requests", rate=300, burst=15, at=now)}
+        # The first calls are spread out, so that a refusal can come back and hold up the rest.
+        buckets = {"opening": Bucket("requests", rate=200, burst=4, at=now)}
         for unit, limit in per_minute.items():
             buckets[f"stated {unit}"] = Bucket(unit, limit / 60 * _MARGIN, limit / 120, now)
         return cls(buckets)
@@ -167,6 +167,8 @@ class Pacer:
             self.learned.sent(cost)
             if self.learned.calls > 10 * self.learned.caution:
                 self.learned = None
+        if opening := self.buckets.get("opening"):
+            opening.rate += 2
         if self._began is None:
             self._began = now
         self.sent = {unit: total + cost[unit] for unit, total in self.sent.items()}
@@ -176,9 +178,9 @@ class Pacer:
         """The provider has begun to answer."""
         self.answered, self.hopeless, self._refusing_since = True, False, None
         if opening := self.buckets.get("opening"):
-            opening.rate += 20
-            opening.burst += 0.25
-            if opening.rate > 10_000:
+            opening.burst += 1
+            opening.level += 1
+            if opening.burst > 200:
                 del self.buckets["opening"]
         self._read_headers(ticket, headers, now)
 
@@ -253,7 +255,8 @@ class Pacer:
             before = self.buckets.get(limit_name)
             rate, burst = limit / 60 * _MARGIN, max(remaining, before.burst if before else 0)
             level = remaining + rate * (now - ticket.at) - (self.sent[unit] - ticket.sent[unit])
-            self.buckets[limit_name] = Bucket(unit, rate, burst, now, level)
+            reserve = min(burst / 10, rate / 2)  # Calls do not arrive as evenly as they leave.
+            self.buckets[limit_name] = Bucket(unit, rate, burst, now, level - reserve)
 
 
 def _amounts(input_tokens: float, output_tokens: float) -> Amounts:

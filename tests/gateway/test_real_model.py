@@ -6,7 +6,7 @@ from evalyard import define_eval
 @define_eval
 async def test(t):
     turn = await t.send("Where is order 42?")
-    turn.called_tool("track_parcel", input={"order": 42}, output="Friday")
+    turn.called_tool("track_parcel", input={"order": 42}, status="completed")
     turn.not_called_tool("refund")
 """
 TOOL = '''
