@@ -46,10 +46,12 @@ class RunOptions(Request):
         return asked
 
     def _checked_for_recordings(self) -> Self:
-        clashes: dict[str, object] = {"--against": self.against, "--work-pool": self.work_pool}
+        clashes: dict[str, object] = {"--work-pool": self.work_pool}
         if self.replay:
             clashes |= {"--record": self.record, "--confirm": self.confirm}
             clashes |= {"--classify": self.classify}
+        else:
+            clashes |= {"--against": self.against}
         for flag in filter(clashes.get, clashes):
             raise UsageError(
                 f"{'--replay' if self.replay else '--record'} does not go with {flag}."

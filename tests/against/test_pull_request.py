@@ -10,6 +10,7 @@ import pytest
 
 import evalyard
 from evalyard.model.errors import UsageError
+from evalyard.testing import ScriptedModel
 from tests.against.kit import EVAL, against, cases, clone, commit, git, kinds, shop, snapshot
 from tests.support import wait_for
 
@@ -70,6 +71,33 @@ def test_a_score_that_falls_is_worse_though_every_eval_passes(project):
     recall = found["scores"]["recall"]
     assert (found["verdict"], recall["a"], found["base_attempts"]) == ("worse", 1.0, 12)
     assert recall["b"] == part["scores"]["recall"]["value"] == pytest.approx(0.2)
+
+
+def test_a_fork_replays_both_sides_with_no_key(project):
+    chat = """
+        import os
+        from evalyard import define_agent, define_experiment
+        from openai import OpenAI
+        from shop import BROKEN
+
+        @define_agent
+        def agent(input, ctx):
+            messages = [{"role": "user", "content": input.text}]
+            client = OpenAI(base_url=os.environ["URL"])
+            said = client.chat.completions.create(model="m", messages=messages)
+            return "wrong" if input.text in BROKEN else said.choices[0].message.content
+
+        experiment = define_experiment(agent=agent)
+    """
+    shop(project, evals=3, broken=["q0"], files={"experiments/shop.py": chat})
+    with ScriptedModel(lambda request: "right") as model:
+        project.env["URL"] = model.url
+        project.cli("run", "--record", code=1, env={"OPENAI_API_KEY": "sk-0123456789abcdef"})
+        commit(project, {}, "Record")
+        project.write({"shop.py": "BROKEN = ['q0', 'q1']"})
+        _, found = against(project, "main", "--replay", code=1)
+    assert kinds(found) == {"ask/q0": "failing_on_both", "ask/q1": "regressed"}
+    assert len(model.requests) == 3
 
 
 def test_the_base_may_be_another_experiment_or_a_stored_run(project):

@@ -30,6 +30,10 @@ _INSTALLED = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.(txt|in)|environment\.ya?ml"
     r"|Pipfile|package(-lock)?\.json|.*\.(lock|pyx|c|cc|cpp|h|rs)"
 )
+# A change to nothing but these cannot be in a program that is installed.
+_PAPERWORK = re.compile(
+    r"(README|CHANGELOG|CONTRIBUTING|LICENSE)[^/]*|(docs|\.github)/.*|\.gitignore"
+)
 
 _in_agent = ContextVar("in_agent", default=False)
 _busy = ContextVar("busy", default=False)
@@ -91,10 +95,11 @@ class Watch:
             if self._runs_checkout:  # There is no seeing which modules that program imports.
                 replaced = self._workspace.replaced - self._workspace.added
                 leaked |= {n for n in replaced if n.endswith(".py") and not _is_evalyards(n)}
+            programs = set() if all(map(_PAPERWORK.fullmatch, changed)) else self._programs
             return Exposure(
                 differs=bool((changed if self._runs_checkout else self._used) - installed),
                 leaked=tuple(sorted(leaked)),
-                outside=tuple(sorted(self._programs | self._services())),
+                outside=tuple(sorted(programs | self._services())),
                 installed=tuple(sorted(installed)),
             )
         finally:

@@ -15,7 +15,7 @@ from evalyard.results.analysis.statistics import Score
 
 CONFIDENCE = 0.985
 MAX_ATTEMPTS = 300
-UNCHANGED = 0.2
+UNCHANGED = 0.5
 """The prior probability that no commit of the range made the eval worse."""
 
 _GOOD_RATES = {0.99: 3, 0.9: 3, 0.8: 2, 0.65: 1, 0.5: 1, 0.3: 0.5}
