@@ -53,7 +53,7 @@ def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("EVALYARD_TEST_NO_SKIPS"):
         reason = str(report.longrepr)
-        if "EVALYARD_TEST_DATA" not in reason:
+        if "EVALYARD_TEST_DATA" not in reason and "EVALYARD_TEST_MODEL_URL" not in reason:
             report.outcome, report.longrepr = "failed", f"skipped for want of a tool: {reason}"
     return report
 

@@ -217,7 +217,7 @@ class Pacer:
             learned.accepted -= ticket.cost[learned.bucket.unit]
         between = max(ticket.number - self._last_refused - 1, 0)
         self._last_refused = max(self._last_refused, ticket.number)
-        relief = 0.25 if learned and learned.steady else 0.75
+        relief = self._relief(headers)
         self._pressure = max(self._pressure - relief * between, 0) + 1
         if self._pressure >= _CROWDED:
             self._slow_down(ticket, "tokens" if _ABOUT_TOKENS.search(reason) else "requests", now)
@@ -225,6 +225,15 @@ class Pacer:
         elif learned and learned.steady:
             learned.ease_off(ticket, learned.measured(ticket, self.sent), now)
         return wait
+
+    def _relief(self, headers: Mapping[str, str]) -> float:
+        """What each call between two refusals takes off the pressure."""
+        if any(headers.get(remaining) == "0" for _, remaining, _ in _LIMIT_HEADERS):
+            return 0.1  # This refusal is no stray one.
+        if self.learned is None:
+            return 0.4
+        # While the pace doubles, it will soon be far enough above the limit to leave no doubt.
+        return 0.25 if self.learned.steady else 0.75
 
     def _slow_down(self, ticket: Ticket, unit: str, now: float) -> None:
         """Refusals come thick and fast, so the limit is real and the pace is well above it."""

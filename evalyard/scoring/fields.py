@@ -7,7 +7,10 @@ from typing import Any
 def get(source: Any, *path: str) -> Any:
     """Follows keys or attributes. A step that is missing gives `None`."""
     for name in path:
-        source = source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
+        if source is None:
+            break
+        is_mapping = type(source) is dict or isinstance(source, Mapping)  # The second is slow.
+        source = source.get(name) if is_mapping else getattr(source, name, None)
     return source
 
 
