@@ -3,7 +3,6 @@
 import os
 import posixpath
 import shlex
-import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
@@ -11,7 +10,7 @@ from typing import Any, Literal, Unpack
 from evalyard.model.errors import AuthoringError, did_you_mean
 from evalyard.sandboxes.commands import CommandOptions, CommandResult
 from evalyard.sandboxes.sandbox import Sandbox, StrPath
-from evalyard.sandboxes.uploads import Member, member_of
+from evalyard.sandboxes.uploads import Member, members_of
 from evalyard.scoring import arguments
 
 
@@ -80,9 +79,7 @@ async def read_hidden_files(
 ) -> tuple[str | None, list[Member]]:
     """The name of their folder, if any, and the files by their paths in the workdir."""
     if isinstance(tests, Mapping):
-        members = [member_of(path, content) for path, content in tests.items()]
-        program = stat.S_IFREG | 0o755
-        return None, [m._replace(mode=program) if m.data[:2] == b"#!" else m for m in members]
+        return None, members_of(tests)
     name = posixpath.basename(posixpath.normpath(sandbox.base / tests))
     members = await sandbox.read_local(tests, ignore=["__pycache__/"])
     return name, [member._replace(path=f"{name}/{member.path}") for member in members]

@@ -1,8 +1,6 @@
 """`evalyard check`."""
 
-import asyncio
 import json
-import signal
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
@@ -11,9 +9,10 @@ from typing import Annotated, get_args
 from cyclopts import Parameter
 
 from evalyard.cli.options import JsonOption, ProjectOption
+from evalyard.cli.stopping import run_until_stopped
 from evalyard.model.checking import build
 from evalyard.project.loading import load_project
-from evalyard.project.plan import Plan, Request
+from evalyard.project.plan import Request
 from evalyard.project.planning import make_plan
 from evalyard.runtime.terminal import printable
 from evalyard.tasks.check import Finding, Status, check
@@ -34,21 +33,11 @@ def command(
     limits = {"timeout": timeout, "max_concurrency": max_concurrency}
     request = build(Request, "check", fields | limits)
     with redirect_stdout(sys.stderr):  # Whatever the project's own code prints is not the report.
-        try:
-            findings = asyncio.run(_until_terminated(make_plan(load_project(project), request)))
-        except asyncio.CancelledError:
-            raise KeyboardInterrupt from None
+        findings = run_until_stopped(check(make_plan(load_project(project), request)))
     statuses = {finding.status for finding in findings}
     ok = statuses - {"skipped"} == {"sound"}
     print(json.dumps(_as_json(findings, ok)) if as_json else printable(_as_text(findings)))
     return 0 if ok else 1
-
-
-async def _until_terminated(plan: Plan) -> list[Finding]:
-    """SIGTERM cancels the work as Ctrl-C does, so that its sandboxes are destroyed."""
-    checking = asyncio.create_task(check(plan))
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, checking.cancel)
-    return await checking
 
 
 def _as_json(findings: list[Finding], ok: bool) -> dict[str, object]:

@@ -6,7 +6,7 @@ import posixpath
 import stat
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +45,13 @@ def member_of(path: str | os.PathLike[str], content: str | bytes) -> Member:
     if not isinstance(content, str | bytes | bytearray):
         raise TypeError(f"The content of {inside} is {type(content).__name__}, not text or bytes.")
     return Member(inside, content.encode() if isinstance(content, str) else bytes(content))
+
+
+def members_of(files: Mapping[str, str | bytes]) -> list[Member]:
+    """A file that starts with `#!` is made executable."""
+    members = (member_of(path, content) for path, content in files.items())
+    program = stat.S_IFREG | 0o755
+    return [one._replace(mode=program) if one.data[:2] == b"#!" else one for one in members]
 
 
 def read_folder(

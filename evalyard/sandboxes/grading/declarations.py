@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import NamedTuple
 
 _PYTHON_TESTS = re.compile(r"(^|/)(test[^/]*|[^/]*_tests?)\.py$")
-_DEFINES_TESTS = re.compile(rb"^\s*(async )?def test", re.MULTILINE)
+_DEFINES_TESTS = re.compile(rb"\bdef test|\bclass \w*Test|TestCase\b|\bload_tests\b")
 _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 _JAVASCRIPT_TEST = re.compile(r"""^(?:  |\t|    )?(?:test|it)\(\s*(["'])([^"'\\\n]+)\1\s*,""", re.M)
 _BLOCK_COMMENT = re.compile(r"^\s*/\*.*?\*/", re.M | re.S)
@@ -52,24 +53,24 @@ def declared_in(files: Mapping[str, bytes], command: str) -> Declarations:
     scripts = [path for path in _named(files, command) if path.endswith((".sh", ".bash"))]
     command = "\n".join([command, *(files[path].decode(errors="replace") for path in scripts)])
     named = _named(files, command)
-    python = [
-        path
-        for path, source in files.items()
-        if path.endswith(".py")
-        and (path in named or (_PYTHON_TESTS.search(path) and _DEFINES_TESTS.search(source)))
-    ]
+    with_tests = {path for path, source in files.items() if _holds_tests(path, source)}
+    chosen = with_tests & (named | _in_named_folders(files, command)) or with_tests
+    python = sorted(path for path in chosen | named if path.endswith(".py"))
     modules = "|".join(re.escape(posixpath.basename(path)[:-3]) for path in python)
     by_class = re.search(rf"\b({modules})\.(?!py\b)\w", command) if python else None
     found = Declarations(python, filtered=bool(_FILTER.search(command) or by_class))
-    declared = {path: list(_python_tests(path, files[path])) for path in python}
-    in_javascript = {
-        path: _javascript_tests(files[path]) for path in filter(_JAVASCRIPT.search, files)
-    }
-    with_tests = {path for path, tests in (declared | in_javascript).items() if tests}
-    for path in sorted(with_tests & (named | _in_named_folders(files, command)) or with_tests):
-        found.python += declared.get(path, ())
-        found.javascript += in_javascript.get(path, ())
+    for path in sorted(chosen):
+        if path.endswith(".py"):
+            found.python += _python_tests(path, files[path])
+        else:
+            found.javascript += _javascript_tests(files[path])
     return found
+
+
+def _holds_tests(path: str, source: bytes) -> bool:
+    if _JAVASCRIPT.search(path):
+        return bool(_javascript_tests(source))
+    return bool(_PYTHON_TESTS.search(path) and _DEFINES_TESTS.search(source))
 
 
 def _words(command: str) -> set[str]:
@@ -86,7 +87,8 @@ def _named(files: Mapping[str, bytes], command: str) -> set[str]:
     for path in files:
         parts = path.split("/")
         spellings = {"/".join(parts[start:]) for start in range(len(parts))}
-        module = f".{parts[-1].removesuffix('.py')}."
+        module = parts[-1] if _PYTHON_TESTS.search(path) else ".".join(parts)
+        module = f".{module.removesuffix('.py')}."
         if (
             spellings & (words | tails)
             or any(word.endswith(f"/{path}") for word in words)
@@ -107,6 +109,7 @@ def _javascript_tests(source: bytes) -> list[str]:
     return [name for _, name in _JAVASCRIPT_TEST.findall(text)]
 
 
+@lru_cache(maxsize=32)
 def _parse(source: bytes) -> list[ast.stmt]:
     """Empty for syntax that this Python does not know, which the sandbox's may."""
     try:
@@ -118,7 +121,7 @@ def _parse(source: bytes) -> list[ast.stmt]:
 
 def _python_tests(path: str, source: bytes) -> Iterator[Declared]:
     """Only those that are sure to be collected under this name. The runner reports the rest."""
-    if not _PYTHON_TESTS.search(path) or re.search(rb"\b(__test__|load_tests)\b", source):
+    if re.search(rb"\b(__test__|load_tests)\b", source):
         return
     body = _parse(source)
     classes = [node for node in body if isinstance(node, ast.ClassDef)]
