@@ -7,6 +7,7 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
@@ -17,7 +18,7 @@ from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.commands import CommandOptions, CommandResult, Commands
 from evalyard.sandboxes.globs import DEFAULT_IGNORE, globs
 from evalyard.sandboxes.lifecycle import cleanup
-from evalyard.sandboxes.network.hosts import ANY_HOST, checked_host
+from evalyard.sandboxes.network.hosts import ANY_HOST, checked_host, loopback_ports
 from evalyard.sandboxes.network.ports import open_port
 from evalyard.sandboxes.protocol import Keeping, Logging, Machine, Process
 from evalyard.sandboxes.sources import SourceFiles, read_sources
@@ -127,10 +128,10 @@ class Sandbox:
         """Starts a program to talk to, which is killed on leaving. Read its `stderr` too."""
         return self.commands.spawn(_argv(argv), self.resolve(cwd), {"env": env})
 
-    async def open_port(self, handler: Handler) -> int:
+    async def open_port(self, handler: Handler, port: int = 0) -> int:
         """Gives a port on the sandbox's loopback, whose connections `handler` serves from here."""
         self.commands.loopback_is_direct = True
-        return await open_port(self.machine, handler, self.resources)
+        return await open_port(self.machine, handler, self.resources, port)
 
     async def allow_hosts(self, hosts: Iterable[str]) -> None:
         """From now on, a sandbox with no network can open connections to these hosts only.
@@ -147,6 +148,9 @@ class Sandbox:
             self._proxy = proxy.Proxy()
             self.commands.env |= proxy.variables(await self.open_port(self._proxy.serve))
         self._proxy.hosts = hosts
+        for port in loopback_ports(hosts) - self._proxy.forwarded:
+            self._proxy.forwarded.add(port)
+            await self.open_port(partial(self._proxy.serve_loopback, port), port)
 
     async def read_file(self, path: StrPath) -> str:
         return (await self.download_file(path)).decode(errors="replace")

@@ -67,6 +67,8 @@ async def test_any_one_interpreter_is_enough_for_the_relay(sandbox):
             await open_port(ExecOnly(sandbox.machine), answer_with_payload, resources)
 
 
+DIRECT = """import sys, urllib.request as web
+print(web.urlopen(f"http://localhost:{sys.argv[1]}/direct", b"z").read())"""
 FETCH = """
 import http.client, os, sys, urllib.error, urllib.parse, urllib.request
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = ""
@@ -101,25 +103,28 @@ async def test_only_allowed_hosts_are_reached(backend, monkeypatch):
         async with Supply(backend, run_id="test", store=os.devnull, lifetime=300) as supply:
             sandbox = await supply.take()
             first = await sandbox.run_command("python3", ["-c", FETCH, allowed, other])
+            direct = await sandbox.run_command("python3", ["-c", DIRECT, allowed])
             await sandbox.allow_hosts(["*"])  # Which is not this host.
             second = await sandbox.run_command("python3", ["-c", FETCH, allowed])
+            closed = await sandbox.run_command("python3", ["-c", DIRECT, allowed])
     finally:
         await asyncio.gather(*(asyncio.to_thread(server.stop) for server in servers))
 
     refusal = "403\nTunnel connection failed: 403 localhost:{} is not in allow_hosts\n"
     assert first.stdout == "/plain x\n/tunnel y\n" + refusal.format(other), first.stderr
     assert second.stdout == refusal.format(allowed)
-    assert reached == [f"localhost:{allowed}"] * 2
+    assert (direct.stdout, closed.stdout) == ("b'/direct z'\n", "")
+    assert reached == [f"localhost:{allowed}"] * 3
 
 
 @pytest.mark.parametrize(
     ("entry", "allowed", "refused"),
     [
-        (" Example.ORG ", ["example.org:443", "EXAMPLE.org.:80"], ["example.org:22"]),
+        (" Example.ORG ", ["example.org:443", "EXAMPLE.org.:8081"], []),
         ("example.org", [], ["a.example.org:443", "myexample.org:443", "example.org.test:443"]),
         ("*.example.org", ["a.b.example.org:443"], ["example.org:443", "myexample.org:443"]),
         ("example.org:8080", ["example.org:8080"], ["example.org:443"]),
-        ("192.0.2.0/24", ["192.0.2.7:80"], ["198.51.100.7:80", "192.0.2.7:22", "example.org:80"]),
+        ("192.0.2.0/24", ["192.0.2.7:80"], ["198.51.100.7:80", "example.org:80"]),
         ("[2001:db8::1]:81", ["2001:db8::1:81"], ["2001:db8::2:81"]),
     ],
 )
@@ -133,6 +138,7 @@ def test_what_an_entry_allows(entry, allowed, refused):
     ("options", "message"),
     [
         ({"allow_hosts": ["https://example.org/simple"]}, "no scheme or path"),
+        ({"allow_hosts": ["localhost"]}, "Give the port"),
         ({"allow_hosts": ["*"]}, "no scheme or path"),
         ({"allow_hosts": "example.org"}, "Give a list"),
         ({"allow_hosts": ["example.org"], "network": True}, "Leave one of the two out"),

@@ -24,6 +24,7 @@ _MEASURES = (
     r"<(?:current_date|timezone)>([^<\n]*)",
     r"(?:OS Version|x-anthropic-billing-header): ([^\n]*)",
     r"127\.0\.0\.1:(\d+/gateway-[0-9a-f]{32})",
+    r"<total_tokens>(\d+)",
     rf"duration_ms(?:: |>)({_SECONDS})",
 )
 _NAMES_IN_RESULTS = (
@@ -37,8 +38,9 @@ _NAMES_IN_RESULTS = (
 _MEASURES_IN_RESULTS = (
     r"\bat 0x([0-9a-f]{6,16})\b",
     rf"(?:passed|failed|errors?|skipped|warnings?|deselected|tests? ran|tests?) in ({_SECONDS})s",
-    rf"(?:Wall time:?|Time:|Duration|[Ff]inished in|[Dd]one in|duration_ms) +({_SECONDS})(?= ?m?s)",
-    rf"(?:[#ℹ] duration_ms |\()({_SECONDS})(?= ?ms\)|$)",  # Jest, Mocha and Node
+    rf"(?:Wall time:?|Time:|Duration|[Ff]inished in|[Dd]one in) +({_SECONDS})(?= ?m?s)",
+    rf"\(({_SECONDS}) ?ms\)",  # A test's line in Jest, Mocha and Node
+    rf"duration_ms ({_SECONDS})",
     rf"{_LINE}(?:ok|FAIL) *(?:\t|\\t)\S+?(?:\t|\\t)({_SECONDS})s",  # go test
     rf"{_LINE}(?:real|user|sys)(?:\t|\\t)(\d+m{_SECONDS}s)",
     r'(?:"(?:chunk_id|wall_time_seconds|original_token_count)": ?"?'

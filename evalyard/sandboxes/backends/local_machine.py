@@ -105,19 +105,21 @@ class LocalMachine:
 
         return await pipes.attach(wait, report.close)
 
-    async def listen(self) -> socket.socket:
+    async def listen(self, port: int) -> socket.socket:
         """The supervisor makes the socket in the sandbox's network, and hands it over."""
         near, far = socket.socketpair()
         with near:
             near.settimeout(30)
             try:
                 with far:
-                    self._send([], {}, [far.fileno()])
-                _, [listener], *_ = await in_thread(socket.recv_fds, near, 1, 1)
-            except (OSError, ValueError) as error:
+                    self._send([], {"port": str(port)}, [far.fileno()])
+                problem, fds, *_ = await in_thread(socket.recv_fds, near, 256, 1)
+            except OSError as error:
                 raise SandboxError(_GONE) from error
-        os.set_inheritable(listener, False)
-        return socket.socket(fileno=listener)
+        if not fds:
+            raise SandboxError(f"Port {port} cannot be opened: {problem.decode() or _GONE}")
+        os.set_inheritable(fds[0], False)
+        return socket.socket(fileno=fds[0])
 
     def _request(self, command: Command, fds: list[int]) -> None:
         if self._user is not None:

@@ -48,7 +48,7 @@ class Supervisor:
         *streams, report = memoryview(rights[0][2]).cast("i")
         argv, env = marshal.loads(self.host.recv(int.from_bytes(header), socket.MSG_WAITALL))
         if not argv:
-            hand_over_listener(report)
+            hand_over_listener(report, int(env["port"]))
             return True
         for fd in (*streams, report):
             os.set_inheritable(fd, False)
@@ -80,16 +80,16 @@ class Supervisor:
         self.groups = {group for group in self.groups if signal_group(group, 0)}
 
 
-def hand_over_listener(fd: int) -> None:
+def hand_over_listener(fd: int, port: int) -> None:
     """Sends the host a socket that listens on the sandbox's loopback."""
     host, listener = socket.socket(fileno=fd), socket.socket()
     try:
-        listener.bind(("127.0.0.1", 0))
+        listener.bind(("127.0.0.1", port))
         listener.listen(1024)
         rights = listener.fileno().to_bytes(4, sys.byteorder)
         host.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
-    except OSError:
-        pass  # The host sees its end closed.
+    except OSError as error:
+        tell(fd, str(error.strerror))
     listener.close()
     host.close()
 

@@ -15,11 +15,13 @@ from evalyard.sandboxes.protocol import Machine
 class SharingSockets(Protocol):
     """A machine on this host's kernel, which needs no relay."""
 
-    async def listen(self) -> socket.socket:
-        """A socket that listens on a free port of the machine's loopback."""
+    async def listen(self, port: int) -> socket.socket:
+        """A socket that listens on the machine's loopback. Port 0 stands for a free one."""
 
 
-async def open_port(machine: Machine, handler: Handler, resources: AsyncExitStack) -> int:
+async def open_port(
+    machine: Machine, handler: Handler, resources: AsyncExitStack, port: int = 0
+) -> int:
     """Gives the port's number. It is served until `resources` is closed."""
     serving: set[asyncio.Task[None]] = set()
 
@@ -48,10 +50,10 @@ async def open_port(machine: Machine, handler: Handler, resources: AsyncExitStac
 
     resources.push_async_callback(stop_serving)
     if isinstance(machine, SharingSockets):
-        listener = await machine.listen()
+        listener = await machine.listen(port)
         server = await asyncio.start_server(accept, sock=listener, backlog=1024)
         resources.callback(server.close)
         return int(listener.getsockname()[1])
-    relay = Relay(machine, serve)
+    relay = Relay(machine, serve, port)
     resources.push_async_callback(relay.close)
     return await relay.start()

@@ -10,8 +10,8 @@ from urllib.request import getproxies, proxy_bypass
 
 import h11
 
-from evalyard.runtime.connections import Connection, next_event, over_streams, splice
-from evalyard.sandboxes.network.hosts import ANY_HOST, is_allowed
+from evalyard.runtime.connections import Connection, forward, next_event, over_streams, splice
+from evalyard.sandboxes.network.hosts import ANY_HOST, is_allowed, loopback_ports
 
 _CONNECT_SECONDS = 30
 _REPLACED = (b"host", b"connection", b"proxy-connection", b"proxy-authorization")
@@ -22,6 +22,13 @@ class Proxy:
 
     def __init__(self) -> None:
         self.hosts: Sequence[str] = ()
+        self.forwarded: set[int] = set()
+        """The ports of the sandbox's loopback that stand for the same ports of this host's."""
+
+    async def serve_loopback(self, port: int, client: Connection) -> None:
+        """Programs never ask a proxy for `localhost`, so such a port is forwarded as it is."""
+        if port in loopback_ports(self.hosts):
+            await forward("localhost", port, client)
 
     async def serve(self, client: Connection) -> None:
         try:

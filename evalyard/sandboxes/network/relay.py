@@ -1,8 +1,8 @@
 """A port inside any machine, whose connections travel over one command's standard streams.
 
 The command is a short script for whichever of Perl, Python and Node the image has. Debian and
-Ubuntu always have Perl. It prints its port, and from then on both sides send lines of text, since
-providers do not carry arbitrary bytes:
+Ubuntu always have Perl. It takes a port, or 0 for a free one, and prints the one that it
+listens on. From then on both sides send lines of text, which every provider can carry:
 
     7 +         the script has accepted connection 7
     7 48690a    these bytes, in hexadecimal, for connection 7
@@ -27,9 +27,9 @@ from evalyard.sandboxes.tools import run_tool
 _MOST_UNREAD = 256 * 2**20
 _START = """PATH=/usr/bin:/bin:$PATH; unset PERL5OPT PERL_UNICODE PERLIO NODE_OPTIONS
 [ -z "$1" ] || { mkfifo -m 600 "$1" && exec 0<>"$1"; } || exit
-if command -v perl >/dev/null; then LC_ALL=C exec perl -e "$2"; fi
-if command -v python3 >/dev/null; then exec python3 -IS -c "$3"; fi
-if command -v node >/dev/null; then exec node -e "$4"; fi
+if command -v perl >/dev/null; then LC_ALL=C exec perl -e "$2" "$5"; fi
+if command -v python3 >/dev/null; then exec python3 -IS -c "$3" "$5"; fi
+if command -v node >/dev/null; then exec node -e "$4" "$5"; fi
 echo "The image has none of perl, python3 and node. Add one to it." >&2; exit 1"""
 
 
@@ -43,10 +43,14 @@ class Relay:
     """The host's end of the script. `serve` is given each connection, and a way to hang up."""
 
     def __init__(
-        self, machine: Machine, serve: Callable[[Connection, Callable[[], Awaitable[None]]], None]
+        self,
+        machine: Machine,
+        serve: Callable[[Connection, Callable[[], Awaitable[None]]], None],
+        port: int,
     ) -> None:
         self._machine = machine
         self._serve = serve
+        self._wanted_port = port
         self._port: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._readers: dict[bytes, _Inbox] = {}
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue(64)
@@ -78,7 +82,7 @@ class Relay:
                 await self._write_to_fifo(b"0 \n")
 
     def _command(self) -> Command:
-        argv = ["/bin/sh", "-c", _START, "sh", self._fifo, *_scripts()]
+        argv = ["/bin/sh", "-c", _START, "sh", self._fifo, *_scripts(), str(self._wanted_port)]
         return Command(argv=argv, root=self._machine.layout.has_root)
 
     async def _run_spawned(self, machine: Spawning) -> None:

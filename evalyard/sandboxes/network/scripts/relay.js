@@ -10,7 +10,7 @@ const server = require("net").createServer({ allowHalfOpen: true }, (client) => 
   client.on("data", (data) => tell(`${id} ${data.toString("hex")}`));
   for (const ending of ["end", "error"]) client.on(ending, () => tell(`${id} `));
 });
-server.listen(0, "127.0.0.1", () => tell(server.address().port));
+server.listen(Number(process.argv[1]), "127.0.0.1", () => tell(server.address().port));
 
 require("readline")
   .createInterface({ input: process.stdin })

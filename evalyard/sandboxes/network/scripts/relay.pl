@@ -6,7 +6,7 @@ $SIG{PIPE} = 'IGNORE';
 $| = 1;
 my $server;
 socket($server, PF_INET, SOCK_STREAM, 0)
-    && bind($server, pack_sockaddr_in(0, INADDR_LOOPBACK))
+    && bind($server, pack_sockaddr_in($ARGV[0], INADDR_LOOPBACK))
     && listen($server, 1024) or die "$!\n";
 print +(unpack_sockaddr_in(getsockname $server))[0], "\n";
 

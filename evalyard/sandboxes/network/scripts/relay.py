@@ -50,7 +50,7 @@ def accept(server: socket.socket) -> None:
 
 def main() -> None:
     server = socket.socket()
-    server.bind(("127.0.0.1", 0))
+    server.bind(("127.0.0.1", int(sys.argv[1])))
     server.listen(1024)
     tell(str(server.getsockname()[1]))
     start(accept, server)
