@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sized
 from typing import NamedTuple
 
+from evalyard.gateway.errors import is_out_of_credit
 from evalyard.model.attempt import AttemptResult, StopReason
 from evalyard.reporters.failure import gist
 from evalyard.tasks.failures import Failure
@@ -114,13 +115,14 @@ class Streak:
 
     @property
     def stop(self) -> StopCause | None:
-        if self._count < _IN_A_ROW:
+        if is_out_of_credit(self._error):
+            cause = "The provider's account is out of credit"
+        elif self._count >= _IN_A_ROW:
+            cause = f"{_IN_A_ROW} attempts in a row ended on the same error"
+        else:
             return None
-        return StopCause(
-            "halted",
-            f"{_IN_A_ROW} attempts in a row ended on the same error: {self._error}\n"
-            "  Mend it, and `evalyard run --resume` runs the rest.",
-        )
+        advice = "Mend it, and `evalyard run --resume` runs the rest."
+        return StopCause("halted", f"{cause}: {self._error}\n  {advice}")
 
 
 class Retries:

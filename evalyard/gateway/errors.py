@@ -11,7 +11,7 @@ from evalyard.model.errors import AgentError
 _TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504, *range(520, 531)}
 _ACCOUNT_STATUSES = {401, 402, 403, 407}
 # These come with the status 400 or 429.
-_ACCOUNT_TROUBLE = re.compile("insufficient_quota|credit balance is too low|API_KEY_INVALID")
+_NO_CREDIT = re.compile("insufficient_quota|credit balance is too low")
 # Providers and model servers share no code for this, and some give it the status 500.
 _CONTEXT_EXCEEDED = re.compile(
     r"context[_ ]?(length|window|size)[_ ]?(is |was |has been )?exceeded"
@@ -34,7 +34,12 @@ def error_for_status(
 
 def is_account_trouble(message: str, status: int | None) -> bool:
     """Whether the key, the credit or the rights are at fault, which no waiting will mend."""
-    return status in _ACCOUNT_STATUSES or bool(_ACCOUNT_TROUBLE.search(message))
+    return status in _ACCOUNT_STATUSES or is_out_of_credit(message) or "API_KEY_INVALID" in message
+
+
+def is_out_of_credit(message: str) -> bool:
+    """Whether the account has no money left, so that every further call would be refused too."""
+    return bool(_NO_CREDIT.search(message))
 
 
 def is_context_exceeded(message: str) -> bool:

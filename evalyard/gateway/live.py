@@ -5,7 +5,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
@@ -34,13 +34,19 @@ _TOO_LARGE_FOR_THE_LIMIT = re.compile("request too large", re.IGNORECASE)
 class LiveProvider:
     """Holds the connections, and one queue for each endpoint and model.
 
-    `rate_limits` is what the config states, by model or base URL.
+    `rate_limits` is what the config states, by model or base URL. `notice` is told of each
+    refusal for a rate limit, always in the same words for one queue.
     """
 
-    def __init__(self, rate_limits: Mapping[str, RateLimit] | None = None) -> None:
+    def __init__(
+        self,
+        rate_limits: Mapping[str, RateLimit] | None = None,
+        notice: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        self._notice = notice
         self.machines = 1
         """The number of machines among which each stated limit is divided."""
-        self._rate_limits = {key.rstrip("/"): limit for key, limit in (rate_limits or {}).items()}
+        self._rate_limits = {_plain(key): limit for key, limit in (rate_limits or {}).items()}
         self._folder: Path | None = None
         self._client = Client()
         self._queues: dict[tuple[str, str | None], CallQueue] = {}
@@ -79,6 +85,11 @@ class LiveProvider:
                     failures += 1
             if retry_in is not None:
                 call.retries += 1
+                if call.fault and call.fault.status == 429:
+                    self._notice(
+                        f"{call.model or 'The model'} at {call.endpoint.shown} has reached a rate "
+                        "limit. Its calls now wait their turn, off the attempts' clocks."
+                    )
             elif response is not None:
                 return response
             else:
@@ -120,7 +131,7 @@ class LiveProvider:
         return Response.of(response.status, response.headers, body)
 
     def _queue(self, call: Call) -> CallQueue:
-        url, model = key = (call.endpoint.shown.rstrip("/"), call.model)
+        url, model = key = (_plain(call.endpoint.shown), call.model)
         with self._lock:
             if key not in self._queues:
                 limits = self._rate_limits
@@ -131,6 +142,11 @@ class LiveProvider:
                 if self._folder:
                     queue.pacer.attach(self._folder / digest(ascii(key)))
             return self._queues[key]
+
+
+def _plain(url: str) -> str:
+    """Some clients count `/v1` as part of the base URL, and others as part of the path."""
+    return url.rstrip("/").removesuffix("/v1")
 
 
 def error_of(call: Call, response: Response) -> AgentError | None:

@@ -233,7 +233,7 @@ class Pacer:
         if self.learned is None:
             return 0.4
         # While the pace doubles, it will soon be far enough above the limit to leave no doubt.
-        return 0.25 if self.learned.steady else 0.75
+        return 0.1 if self.learned.steady else 0.75
 
     def _slow_down(self, ticket: Ticket, unit: str, now: float) -> None:
         """Refusals come thick and fast, so the limit is real and the pace is well above it."""
@@ -243,7 +243,9 @@ class Pacer:
             # Most limits are by the minute, so at least what was sent is allowed each minute.
             assert self._began is not None
             rate = max(self.sent[unit] / max(now - self._began, 60), one_call / 2)
-        elif not learned.steady and learned.measured(ticket, self.sent) >= learned.base / 2:
+        elif learned.steady:  # The limit has changed, so it is measured again.
+            rate = learned.base
+        elif learned.measured(ticket, self.sent) >= learned.base / 2:
             learned.settle(learned.measured(ticket, self.sent), now)
             return
         else:

@@ -33,7 +33,7 @@ class Gateway:
         *,
         offline: bool = False,
     ) -> None:
-        self.live = LiveProvider(rate_limits)
+        self.live = LiveProvider(rate_limits, prices.notice)
         self._offline = offline
         self._run_id = run_id
         self._prices = prices

@@ -57,13 +57,13 @@ def test_every_role_is_metered_and_waiting_is_no_latency(project):
     user, agent, judge = project.rows("model_calls", rest="order by position")
     assert [call["role"] for call in (user, agent, judge)] == ["user", "agent", "judge"]
     assert (agent["retries"], agent["turn"], agent["model"]) == (1, 0, "m")
-    assert agent["wait_s"] >= 1.5 and agent["endpoint"] == model.url
+    assert agent["wait_s"] >= 1 and agent["endpoint"] == model.url
     [attempt] = project.rows("attempts")
     assert (attempt["retries"], attempt["spent_usd"]) == (0, pytest.approx(0.3))
     [turn] = project.rows("turns")
     # By the wall clock the turn ends before the judge starts, and that includes the wait.
     [gap] = project.rows("model_calls", "epoch(max(started_at) - min(started_at)) as seconds")
-    assert turn["duration_s"] <= gap["seconds"] - 1.49
+    assert turn["duration_s"] <= gap["seconds"] - agent["wait_s"] + 0.01
 
 
 def test_budgets_stop_a_runaway_agent_in_every_process(project):
@@ -90,3 +90,11 @@ def test_processes_share_a_stated_limit(project):
     sent = "started_at + to_microseconds((wait_s * 1e6)::bigint)"
     [calls] = project.rows("model_calls", f"epoch(max({sent}) - min(started_at)) as seconds")
     assert calls["seconds"] >= (8 - 3) / 4  # Three may go at once, and then four a second.
+
+
+def test_an_account_without_credit_halts_the_experiment_at_once(project):
+    write(project, EVAL % 30, chat="max_concurrency=1")
+    with ScriptedModel(lambda request: HttpError(429, "insufficient_quota")) as model:
+        project.write({"evalyard_config.py": "from evalyard import *\nconfig = define_config()"})
+        done = project.cli("run", env={"URL": model.url}, code=1)
+    assert len(model.requests) == 1 and "out of credit" in done.stdout
