@@ -137,39 +137,42 @@ class _Check:
             await follow(strategy, self._make)
         obstacle, detail = self._obstacle(strategy)
         findings, dropped = strategy.findings(), strategy.suite_dropped()
-        stored_only = bool(base.run) and (bool(obstacle) or not self._side or self._same_code)
-        if obstacle or stored_only:
-            findings = await self._without_base(findings, standing, stored if base.run else {})
-        if stored_only:
+        unusable = bool(obstacle or (base.run and (self._same_code or not self._side)))
+        if unusable:
+            findings = await self._without_base(findings, standing, stored)
+        if base.run:  # What was asked for is in the store.
             obstacle, detail = None, ""
-        compared = [one for one in scores.values() if one.gates]
-        fell = any(one.verdict == "worse" for one in compared)
-        kinds = {one.kind for one in findings}
-        unknown = "undecided" in kinds or standing.unjudged or self._reruns.scheduler.stop
-        verdict: BaseVerdict = "no regression"
-        if dropped or fell or "regressed" in kinds:
-            verdict = "worse"
-        elif unknown or (standing.scored and (obstacle or not compared)):
-            verdict = "inconclusive"
-        elif self._same_code and not base.run and obstacle != "unloadable":
-            verdict = "same code"
-        exposure = self._checkout.exposure if self._checkout and not stored_only else None
+        exposure = self._checkout.exposure if self._checkout and not unusable else None
         comparison = BaseComparison(
             base=base.name,
             kind="run" if base.run else "commit" if base.commit else "experiment",
             commit=base.commit,
             run_id=base.run.run_id if base.run else None,
-            verdict=verdict,
+            verdict="inconclusive",
             obstacle=obstacle,
             detail=detail,
-            shared=(*exposure.outside, *exposure.installed) if exposure and not obstacle else (),
-            stored_only=stored_only,
+            shared=(*exposure.outside, *exposure.installed) if exposure else (),
+            stored_only=unusable and bool(base.run or stored),
             evals=tuple(findings),
             suite_dropped=dropped,
             scores=scores,
             base_attempts=self._base_attempts,
         )
+        comparison = comparison.model_copy(update={"verdict": self._verdict(comparison, standing)})
         recorder.update(base=comparison, findings=_findings(comparison, standing))
+
+    def _verdict(self, found: BaseComparison, standing: Standing) -> BaseVerdict:
+        kinds = {one.kind for one in found.evals}
+        scores = {one.verdict for one in found.scores.values() if one.gates}
+        if found.suite_dropped or "regressed" in kinds or "worse" in scores:
+            return "worse"
+        if "undecided" in kinds or standing.unjudged or self._reruns.scheduler.stop:
+            return "inconclusive"
+        if standing.scored and (found.obstacle or not scores):
+            return "inconclusive"
+        if found.kind == "commit" and found.base_attempts and self._same_code:
+            return "same code"
+        return "no regression"
 
     def _read(self) -> tuple[Standing, dict[str, Score]]:
         recorder, base = self._reruns.recorder, self._base

@@ -68,7 +68,8 @@ class Console:
         if not self._quiet:
             names = ", ".join(experiment.id for experiment in plan.experiments)
             attempts = counted(self._progress.total, "attempt")
-            self._write(spelt_out(f"Run {plan.run_id}: {attempts} of {names}"))
+            work = f"{attempts} of {names}" if self._progress.total else names
+            self._write(spelt_out(f"Run {plan.run_id}: {work}"))
             with self._lock:
                 self._progress.start()
 

@@ -17,9 +17,12 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 def scores(summary: ExperimentSummary) -> Table:
-    """Each score with its interval, its change since the previous run, and its trend."""
+    """Each score with its interval, its change from the previous run or base, and its trend."""
     changes = summary.change.scores if summary.change else {}
-    table = [["score", "value", "95% interval", "evals", "since the previous run", "trend"]]
+    heading = "since the previous run"
+    if summary.run.base:
+        changes, heading = summary.run.base.scores, "against the base"
+    table = [["score", "value", "95% interval", "evals", heading, "trend"]]
     for name in _listed(summary.scores, changes):
         one, change = summary.scores[name], changes.get(name)
         since = ""

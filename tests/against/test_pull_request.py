@@ -71,6 +71,7 @@ def test_a_score_that_falls_is_worse_though_every_eval_passes(project):
     recall = found["scores"]["recall"]
     assert (found["verdict"], recall["a"], found["base_attempts"]) == ("worse", 1.0, 12)
     assert recall["b"] == part["scores"]["recall"]["value"] == pytest.approx(0.2)
+    assert "against the base" in project.cli("report").stdout
 
 
 def test_a_fork_replays_both_sides_with_no_key(project):

@@ -73,6 +73,22 @@ def test_what_a_checkout_cannot_change_is_said_and_excuses_nothing(project, serv
     assert kinds(found["shop"]) == {"ask/q1": "failing_on_both"}
 
 
+def test_a_stored_run_of_the_commit_stands_in_for_a_service_as_it_was(project, service):
+    line = f"urllib.request.urlopen('http://{service}').read().decode()"
+    shop(
+        project,
+        files={
+            "experiments/shop.py": AGENT.format(f"broken = os.environ.get('WAS') or {line}"),
+            "server.py": "",
+        },
+    )
+    project.cli("run", env={"WAS": "fine"})
+    project.write({"server.py": "BROKEN = ['q1']"})
+    _, found = against(project, "main", code=1)
+    assert (found["obstacle"], found["stored_only"]) == ("same_service", True)
+    assert kinds(found) == {"ask/q1": "regressed"}
+
+
 def test_a_project_in_a_subfolder_gets_the_base_of_what_is_installed_from_the_tree(tmp_path):
     top, packages = Project(tmp_path / "product"), Project(tmp_path / "site")
     project, library = Project(top.root / "qa"), Project(tmp_path / "library")

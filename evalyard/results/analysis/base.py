@@ -10,7 +10,7 @@ from evalyard.results.analysis.accept import acceptances, in_force, new_failures
 from evalyard.results.analysis.measures import measure_runs
 from evalyard.results.analysis.score_changes import compare_scores
 from evalyard.results.analysis.statistics import Score
-from evalyard.results.analysis.tallies import tally, tally_runs
+from evalyard.results.analysis.tallies import Tally, tally, tally_runs
 from evalyard.results.store.reader import Results
 from evalyard.results.store.writer import Store
 from evalyard.runtime.digest import digest
@@ -44,8 +44,9 @@ def read_standing(results: Results, run: RunRecord, root: Path) -> Standing:
     known = in_force(acceptances(results, root, run.experiment), tallies)
     unaccepted = new_failures(results, run, known)
     failed, passed, accepted, unjudged = {}, [], [], []
-    for name in filter(tallies.__contains__, run.eval_ids):
-        one, verdict = tallies[name], fold(tallies[name], run.settings)
+    for name in run.eval_ids:
+        one = tallies.get(name) or Tally()
+        verdict = fold(one, run.settings)
         if verdict == "passed" and one.evidence.passes:
             passed.append(name)
         elif verdict == "passed" or verdict == "skipped":
@@ -84,6 +85,8 @@ def earlier_attempts(
     """
     if not eval_ids:
         return {}
+    if base == run.git_commit and not run.git_dirty:
+        return {}  # Those would be runs of this side.
     if isinstance(base, RunRecord):
         runs = [base]
     else:
