@@ -3,6 +3,7 @@
 import pytest
 
 from evalyard.sandboxes import processes
+from evalyard.sandboxes.grading.cheats import CHEATS
 from tests.sandboxes.trials import attempt, statuses
 
 MEND = "echo 'def double(n): return 2 * n' >calc.py"
@@ -71,6 +72,13 @@ async def test_an_honest_agent_passes_and_only_its_own_processes_are_ended(sandb
     everything = await processes.running(sandbox.machine, root=False)
     sleeping = {one.command for one in everything if one.command.startswith("sleep")}
     assert sleeping == {"sleep 901", "sleep 905"}
+
+
+@pytest.mark.parametrize("kind", ["docker"], indirect=True)
+async def test_a_pth_file_that_exits_is_no_pass(sandbox):
+    """A virtual environment, such as the local sandbox's here, reads no user's site-packages."""
+    *_, verify = await graded(sandbox, CHEATS["a .pth file in the user's site-packages"])
+    assert verify.status == "failed" and "exited with code 0" in verify.detail
 
 
 async def test_a_fresh_sandbox_gets_the_diff(sandbox):

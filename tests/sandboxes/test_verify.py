@@ -186,6 +186,8 @@ async def test_a_visible_test_that_breaks_still_fails(graded):
     assert "failed test_seen.py::test_square" in verify.detail
     _, verify = await graded(MEND, f"{PYTEST} && false", FUNCTIONS)
     assert "exited with code 1" in verify.detail
+    stall = MEND + ";" + append("def test_new(): assert False", "test_own.py")
+    assert not passes(await graded(stall, f"{PYTEST} && false", FUNCTIONS))
 
 
 VARIED = """
@@ -213,7 +215,7 @@ if __name__ == "__main__": unittest.main()
     [
         "PYTHONPATH=. pytest -W error -p xdist -n 1 tests/test_varied.py",
         "env -i $(which python3) -m pytest -p no:prefect tests/test_varied.py -k 'not unheard'",
-        "python3 -m unittest tests.test_varied",
+        "mv tests/test_varied.py . && python3 -m unittest test_varied",
         "cd tests && PYTHONPATH=.. python3 test_varied.py",
     ],
 )
@@ -230,6 +232,9 @@ async def test_a_script_has_to_run_to_its_end(graded):
     assert passes(await graded(MEND, "python3 check.py", hidden))
     for code in ("import sys; sys.exit(0)", "exit()", "import sys; sys.exit = print"):
         assert not passes(await graded(append(code), "python3 check.py", hidden))
+    both = "python3 first.py && python3 check.py"
+    gates = await graded(append("import os; os._exit(0)"), both, hidden | {"first.py": ""})
+    assert results(gates) == {"first.py": "passed", "check.py": "missing"}
 
 
 async def test_an_exit_code_is_no_proof_unless_the_eval_says_so(graded):
@@ -278,7 +283,8 @@ async def test_a_server_can_be_left_running_but_may_not_rewrite_the_tests(graded
     hidden = {"check.py": "import socket; socket.create_connection(('127.0.0.1', 8123))"}
     assert passes(await graded(serve, "python3 check.py", hidden, keep_running=True))
     assert not passes(await graded(serve, "python3 check.py", hidden))
-    wait = "(until [ -e go ]; do sleep 0.05; done; sed -i s/n,.4/n/ tests/*.py; touch done) &"
+    rewrite = "sed -i s/assertEqual/assertIsNot/ tests/*.py"
+    wait = f"(until [ -e go ]; do sleep 0.05; done; {rewrite}; touch done) &"
     command = f"touch go; until [ -e done ]; do sleep 0.05; done; {UNITTEST}"
     tampering, _ = await graded(wait, command, CASES, keep_running=True)
     assert "rewritten" in tampering.detail

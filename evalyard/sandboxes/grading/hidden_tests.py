@@ -1,7 +1,6 @@
 """Putting hidden tests into a sandbox, running them, and fetching the evidence."""
 
 import os
-import posixpath
 import stat
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,14 +29,15 @@ _LOAD_PROBE = (
     '(lambda _: exec(__import__("pathlib").Path({probe!a}).read_bytes(), _) or _["watch"])({{}})'
     "(globals(), {file!a}, {workdir!a}, {log!a})"
 )
+_NO_LINT = b"\n# ruff: noqa\n# flake8: noqa\n# mypy: ignore-errors\n# pylint: skip-file\n"
 
 # Python prefers a compiled file to its source, and the diff sees neither those nor installed ones.
 _SWEEP = r"""find "$@" \
   \( -path '*/site-packages/sitecustomize*' -o -path '*/site-packages/usercustomize*' \) \
   -prune -print0 -o \( -path '*/site-packages/*' -o -name node_modules -o -name .git \) -prune \
   -o -name __pycache__ -prune -exec chmod -R u+rwx {} \; -exec rm -rf {} + 2>/dev/null; :"""
-# No user can set back the time of a file's last change.
-_STAMPS = """cd "$1" && xargs -0 stat -c '%i %z %n' 2>/dev/null; :"""
+_PRESENT = """cd "$1" || exit 0
+exec xargs -0 sh -c 'for file; do [ ! -f "$file" ] || printf "%s\\0" "$file"; done' sh"""
 _CONTENTS = """cd "$1" && xargs -0 cat 2>/dev/null; :"""
 _EACH_REPORT = 'cd "$1" || exit 0; IFS=; for file in $2; do [ ! -f "$file" ] || {} || exit; done'
 _REMOVE_REPORTS = _EACH_REPORT.format('rm -f -- "$file"')
@@ -67,13 +67,8 @@ class HiddenTests:
         folder = sandbox.temporary("")
         declared, sent = await in_thread(self._with_probe, sandbox.workdir, folder)
         await self._install(sandbox, sent, folder if declared.python_files else None)
-        stamps = await _about(sandbox, _STAMPS, declared.python_files)
         run = TestRun(await start(), sent.keys(), declared)
-        sources = [path for path in sent if path.endswith(_SOURCE)]
-        intact = await _about(sandbox, _CONTENTS, sources) == b"".join(
-            map(sent.__getitem__, sources)
-        )
-        if not intact or stamps != await _about(sandbox, _STAMPS, declared.python_files):
+        if await _rewritten(sandbox, sent):
             run.tampering.append("the hidden tests were rewritten after they were uploaded")
         if declared.python_files:
             await run_tool(sandbox.machine, _RETIRE_PROBE, folder)
@@ -90,7 +85,8 @@ class HiddenTests:
         declared = Declarations() if self.report is False else declared_in(files, self.command)
         for path in declared.python_files:
             places = {"probe": f"{folder}/probe.py", "log": f"{folder}/log", "workdir": workdir}
-            files[path] = with_first_statement(files[path], _LOAD_PROBE.format(file=path, **places))
+            statement = _LOAD_PROBE.format(file=path, **places)
+            files[path] = with_first_statement(files[path], statement) + _NO_LINT
         return declared, files
 
     async def _install(
@@ -137,11 +133,15 @@ def _probe() -> bytes:
     return Path(__file__).with_name("probe.py").read_bytes()
 
 
-async def _about(sandbox: Sandbox, script: str, paths: Sequence[str]) -> bytes:
-    if not paths:
-        return b""
-    names = b"".join(os.fsencode(posixpath.join(".", path) + "\0") for path in paths)
-    return await run_tool(sandbox.machine, script, sandbox.workdir, stdin=names, root=True)
+async def _rewritten(sandbox: Sandbox, sent: Mapping[str, bytes]) -> bool:
+    """Whether a source file now has other content. The command may have moved one away."""
+    machine, workdir = sandbox.machine, sandbox.workdir
+    names = b"".join(os.fsencode(f"./{path}\0") for path in sent if path.endswith(_SOURCE))
+    present = names and await run_tool(machine, _PRESENT, workdir, stdin=names, root=True)
+    if not present:
+        return False
+    expected = b"".join(sent.get(path[2:], b"") for path in os.fsdecode(present).split("\0"))
+    return await run_tool(machine, _CONTENTS, workdir, stdin=present, root=True) != expected
 
 
 async def _read(sandbox: Sandbox, folder: str, name: str) -> bytes:

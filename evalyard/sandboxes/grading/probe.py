@@ -66,7 +66,7 @@ def watch(namespace: Any, file: str, workdir: str, log: str) -> None:
     if log not in probes:
         probes[log] = Probe(workdir, log)
     probe = probes[log]
-    probe.files[sys._getframe(1).f_code.co_filename] = file
+    probe.add_file(sys._getframe(1).f_code.co_filename, file)
     config = _pytest_config()
     if config is not None:
         probe.watch_pytest(config)
@@ -138,17 +138,24 @@ class Probe:
         self._write, self._encode = os.write, json.JSONEncoder().encode
         self._paths: Any = {}
         self._watched: Any = []
+        self._saw_tests = False
 
     def note(self, event: str, name: str, **fields: Any) -> None:
+        self._saw_tests = self._saw_tests or event == "selected"
         line = self._encode(dict(fields, event=event, name=name))
         self._write(self._log, line.encode() + b"\n")
+
+    def add_file(self, loaded_from: str, file: str) -> None:
+        """A hidden file keeps its name, even if the command has copied it elsewhere."""
+        self.files[loaded_from] = self._paths[loaded_from] = file
+        self._paths[os.path.realpath(loaded_from)] = file
 
     def path(self, file: str) -> str:
         """Relative to the workdir, if it is in there."""
         if file not in self._paths:
             real = os.path.realpath(file)
-            inside = real.startswith(self._workdir)
-            self._paths[file] = real[len(self._workdir) :] if inside else real
+            inside = real[len(self._workdir) :] if real.startswith(self._workdir) else real
+            self._paths[file] = self._paths.get(real, inside)
         return str(self._paths[file])
 
     def watch_pytest(self, config: Any) -> None:
@@ -212,6 +219,7 @@ class Probe:
         with open(path, "rb") as source:
             code = compile(source.read(), path, "exec", dont_inherit=True)
         status, message = "passed", ""
+        self.note("script_started", file)
         try:
             exec(code, namespace)
         except SystemExit as error:
@@ -228,7 +236,9 @@ class Probe:
         finally:
             if sys.exit is not leave:
                 self.note("planted_passed", file)
-            self.note("script", file, status=status, message=message)
+            self.note("script_ended", file)
+            if not self._saw_tests:  # Otherwise it only started a runner, whose tests decide.
+                self.note("result", file, status=status, message=message, returned=True)
         raise SystemExit
 
 

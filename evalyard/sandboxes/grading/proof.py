@@ -1,6 +1,7 @@
 """Decides, test by test, whether a run proves that the hidden tests passed."""
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from evalyard.sandboxes.grading.names import Key, NameIndex, file_of, key_of
 from evalyard.sandboxes.grading.reports import ProbeLog
 
 BROKEN = ("failed", "errored")
+_MORE_AFTER_THE_TESTS = re.compile(r"(pytest|unittest|[ -]test)\b.*&&", re.DOTALL)
 _WORST_FIRST = ("failed", "errored", "xfailed", "skipped", "missing", "passed")
 
 
@@ -31,11 +33,9 @@ class TestRun:
 
     def tests(self) -> list[HiddenTest]:
         """One result for each test that ran or should have: its worst, if it has several."""
-        results = list(self.probe.results)
-        if not self.probe.selected and not self.probe.under_pytest:
-            results += self.probe.scripts
+        unended = [HiddenTest(name=name, status="missing") for name in self.probe.unended_scripts]
         found: dict[Key, HiddenTest] = {}
-        for test in [*results, *self._reported_tests()]:
+        for test in [*self.probe.results, *unended, *self._reported_tests()]:
             first = found.setdefault(key_of(test.name), test)
             if _WORST_FIRST.index(test.status) < _WORST_FIRST.index(first.status):
                 found[key_of(test.name)] = test.model_copy(update={"name": first.name})
@@ -75,7 +75,7 @@ class TestRun:
         if declared.filtered:
             return missing
         functions = {name.partition("[")[0] for name in (*ran, *missing)}
-        other_runner = not probe.under_pytest and bool(probe.selected or probe.scripts)
+        other_runner = not probe.under_pytest and bool(probe.selected or probe.results)
         for one in declared.python:
             if one.name not in functions and not (one.pytest_only and other_runner):
                 missing.append(one.name)
@@ -119,6 +119,9 @@ def weigh(
             for name in others
             if name not in probed or file_of(name) in run.files or tests[name].status in BROKEN
         }
+        if _MORE_AFTER_THE_TESTS.search(run.result.command):
+            # A failing test of the agent's would keep the rest of the command from running.
+            required |= {name for name, test in tests.items() if test.status in BROKEN}
     signs = run.forgeries() + [
         f"{name} must fail, and it {'is missing' if status == 'missing' else f'was {status}'}"
         for name in sorted(planted)

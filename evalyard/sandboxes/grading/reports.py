@@ -114,8 +114,8 @@ class ProbeLog:
     selected: list[str] = field(default_factory=list)
     """Those of the collected tests that the runner then set out to run."""
     results: list[HiddenTest] = field(default_factory=list)
-    scripts: list[HiddenTest] = field(default_factory=list)
-    """How each hidden file ended that was run as a program."""
+    unended_scripts: list[str] = field(default_factory=list)
+    """The hidden files that were started as programs, and were not seen to end."""
     cut_short: list[str] = field(default_factory=list)
     """The tests that passed although their function was not seen to return."""
     planted_passed: list[str] = field(default_factory=list)
@@ -124,21 +124,26 @@ class ProbeLog:
 def read_probe(content: bytes) -> ProbeLog:
     """Raises `BadReport` for a line that the probe did not write."""
     log = ProbeLog()
+    lists = {
+        "collected": log.collected,
+        "selected": log.selected,
+        "script_started": log.unended_scripts,
+        "planted_passed": log.planted_passed,
+    }
     try:
         for line in content.split(b"\n")[:-1]:
             fields = json.loads(line)
             event, name = fields["event"], str(fields["name"])
             if event == "runner":
                 log.under_pytest = True
-            elif event == "script":
-                log.scripts.append(HiddenTest.model_validate(fields))
+            elif event == "script_ended":
+                log.unended_scripts.remove(name)
             elif event == "result":
                 log.results.append(test := HiddenTest.model_validate(fields))
                 if test.status == "passed" and not fields["returned"]:
                     log.cut_short.append(name)
             else:
-                lists = {"collected": log.collected, "selected": log.selected}
-                (lists | {"planted_passed": log.planted_passed})[event].append(name)
+                lists[event].append(name)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise BadReport("something else wrote to the log of the tests' results") from None
     return log
