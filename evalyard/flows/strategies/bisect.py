@@ -105,12 +105,12 @@ class CommitSearch:
         by_story = [sum(story.weights) for story in self._stories]
         changed, steady = sum(by_story), sum(self._steady)
         weights = [sum(column) for column in self._columns()]
-        best = max(self._groups(), key=lambda group: sum(weights[group]))
+        weight, start, end = max((sum(weights[a:b]), a, b) for a, b in self._groups())
         good = sum(map(mul, by_story, (story.good for story in self._stories)))
         bad = sum(map(mul, by_story, (story.bad for story in self._stories)))
         return Conclusion(
-            tuple(self._commits[best]),
-            sum(weights[best]) / (changed + steady),
+            tuple(self._commits[start:end]),
+            weight / (changed + steady),
             steady / (changed + steady),
             (good / changed, bad / changed),
         )
@@ -119,11 +119,11 @@ class CommitSearch:
         """For each commit, each story's weight."""
         return list(zip(*(story.weights for story in self._stories), strict=True))
 
-    def _groups(self) -> list[slice]:
+    def _groups(self) -> list[tuple[int, int]]:
         """The runs of culprits that no attempt can tell apart, for the skipped commits in them."""
         last = len(self._commits) - 1
         ends = [n for n in range(1, last) if self._commits[n] not in self.skipped] + [last]
-        return [slice(start + 1, end + 1) for start, end in zip([0, *ends], ends, strict=False)]
+        return [(start + 1, end + 1) for start, end in zip([0, *ends], ends, strict=False)]
 
     def _most_telling(self) -> str:
         """The commit whose attempt has the most mutual information with where the break is."""
