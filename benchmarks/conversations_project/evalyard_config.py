@@ -3,8 +3,8 @@ import os
 
 from evalyard import define_config
 
-judge = {"model": "mock", "base_url": os.environ["MOCK_BASE_URL"], "api_key_env": "MOCK_API_KEY"}
-judged = json.loads(os.environ["JOB"])["judges"]
-config = define_config(
-    judge=judge if judged else None, pricing={"mock": {"input_per_mtok": 1, "output_per_mtok": 5}}
-)
+judge = None
+if json.loads(os.environ.get("JOB", "{}")).get("judges"):
+    url = os.environ["MOCK_BASE_URL"]
+    judge = {"model": "mock", "base_url": url, "api_key_env": "MOCK_API_KEY"}
+config = define_config(judge=judge, pricing={"mock": {"input_per_mtok": 1, "output_per_mtok": 5}})

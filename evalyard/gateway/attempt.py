@@ -85,7 +85,6 @@ class AttemptGateway:
         """Why the attempt must end, whatever the agent makes of it."""
         self.clock = WorkClock()
         self.calls: list[ModelCall] = []
-        self.spent_usd = 0.0
         self._prices = prices
         self._allowance = allowance
         self._attempt_budget = attempt_budget
@@ -184,6 +183,8 @@ class AttemptGateway:
     def _admit(self, call: Call) -> None:
         if self._ended:
             raise AgentError("The attempt has ended, so it can make no more model calls.")
+        if call.record is not None:
+            raise AgentError("The model call outlasted its turn.")
         # Judges are let through: without them, what the agent was paid for would be lost.
         if call.role != "judge" and call.format is not None and (refusal := self._over_budget()):
             self.fail(refusal)
@@ -213,7 +214,7 @@ class AttemptGateway:
     def _begin(self, call: Call, scope: CallScope | None) -> None:
         if scope is None or scope.gateway is not self or not scope.is_open:
             scope = self._turn if call.role == "agent" else None
-        call.clocks = (self.clock,)
+        call.clocks, call.check = (self.clock,), self._admit
         if scope is not None:
             call.clocks, call.turn = (self.clock, scope.clock), scope.turn
             if scope.keep_calls:
@@ -265,7 +266,6 @@ class AttemptGateway:
             call.usage = _usage_of(call)
             call.record = record = self._record(call, error)
             self.calls.append(record)
-            self.spent_usd += record.cost_usd or 0
             if call.role != "judge":
                 self._budgeted_usd += record.cost_usd or 0
                 if record.cost_usd is None and error is None:
@@ -304,7 +304,6 @@ class AttemptGateway:
 
 def standalone_gateway(prices: Prices | None = None) -> AttemptGateway:
     """One for use outside a run. It leaves no connection open, so it need not be closed."""
-
     live = LiveProvider()
 
     async def provider(call: Call) -> Response:

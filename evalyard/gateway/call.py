@@ -49,6 +49,8 @@ class Call:
     fault: Fault | None = None
     error: AgentError | None = None
     usage: Usage | None = None
+    check: Callable[["Call"], None] = lambda call: None
+    """Raises `AgentError` if the call may no longer be sent."""
     on_usage: Callable[[Usage], None] | None = None
     record: ModelCall | None = None
     """Its row in the store, once it is over."""
@@ -77,10 +79,8 @@ class Call:
             message = f"answered {response.status}: {body.decode(errors='replace')}"
             self.reply, self.fault = {}, Fault(response.status, message)
 
-    async def wait_for(self, ticket: Ticket | Future[Ticket]) -> Ticket:
+    async def wait_for(self, ticket: Future[Ticket]) -> Ticket:
         """Waits for its turn, off the clocks of its attempt."""
-        if isinstance(ticket, Ticket):
-            return ticket
         began, self._awaited = time.monotonic(), ticket
         for clock in self.clocks:
             clock.count(waiting=1)

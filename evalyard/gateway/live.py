@@ -172,14 +172,18 @@ def _wait_asked_for(response: Response, problem: str) -> float | None:
 
 
 async def _take_turn(call: Call, queue: CallQueue, retry_in: float | None) -> Ticket:
+    """The attempt may end, or its budget run out, while the call waits."""
+    if call.record is not None or retry_in is not None:
+        call.check(call)
+    ticket = queue.join(len(call.request.body), retry_in=retry_in)
+    if isinstance(ticket, Ticket):
+        return ticket
     try:
-        if call.record is None:
-            ticket = await call.wait_for(queue.join(len(call.request.body), retry_in=retry_in))
-            if call.record is None:
-                return ticket
+        ticket = await call.wait_for(ticket)
     except CancelledError:  # Of a blocked thread. A task gets asyncio's, which is another class.
-        pass
-    raise AgentError("The attempt ended while its model call was waiting.")
+        raise AgentError("The attempt ended while its model call was waiting.") from None
+    call.check(call)
+    return ticket
 
 
 def _backoff(failures: int, error: AgentError, pacer: Pacer) -> float | None:

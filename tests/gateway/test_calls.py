@@ -45,7 +45,7 @@ async def test_every_format_is_metered(gateway, path, stream):
     [call] = gateway.calls
     assert (call.role, call.model, call.status, call.error) == ("agent", "m", 200, None)
     assert (call.input_tokens, call.output_tokens) == (100, 20)
-    assert call.cost_usd == gateway.spent_usd == pytest.approx(0.12)
+    assert call.cost_usd == gateway.cost_of("agent") == pytest.approx(0.12)
     assert (call.first_token_s is not None) is stream and call.duration_s > 0
 
 
@@ -183,6 +183,16 @@ async def test_budgets_stop_the_agent_but_not_its_judge(live, prices):
     assert len(served.requests) == 5
     assert (type(gateway.failure), type(other.failure)) == (AttemptBudgetSpent, BudgetSpent)
     assert "$0.24" in str(gateway.failure) and "unheard-of is unknown" in str(unpriced.failure)
+
+
+async def test_a_call_that_waited_is_not_sent_once_the_budget_is_spent(live, prices):
+    shared = Shared(allowance := Allowance(1))
+    gateway = AttemptGateway(live, prices, allowance=shared)
+    live._notice = lambda text: setattr(allowance, "left", 0)  # Said as the call starts to wait.
+    async with provider(LIMITED, HELLO) as served:
+        with pytest.raises(AgentError, match="budget is spent"):
+            await complete(gateway, served)
+    assert len(served.requests) == 1
 
 
 async def test_an_attempt_that_has_ended_makes_no_more_calls(gateway):
