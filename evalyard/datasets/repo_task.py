@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from evalyard.model.errors import AuthoringError
 from evalyard.runtime.inputs import tracking
@@ -37,9 +37,15 @@ def _as_list(value: Any) -> Any:
         raise ValueError('Give a list of tests, as in ["tests/test_a.py::test_b"]') from None
 
 
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("It cannot be blank")
+    return text.strip()
+
+
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
-Required = Annotated[str, Field(pattern=r"\S")]
+Required = Annotated[str, AfterValidator(_not_blank)]
 
 
 class RepoTask(BaseModel):
@@ -108,7 +114,7 @@ def git_dir_of(repository: Path) -> Path | None:
 @lru_cache(maxsize=4)
 def task_files(git_dir: Path, base_commit: str, patch: str, test_patch: str) -> TaskFiles:
     """Raises `AuthoringError` if the commit is not there or a patch does not apply."""
-    wanted = ("--quiet", "--verify", "--end-of-options", f"{base_commit.strip()}^{{commit}}")
+    wanted = ("--quiet", "--verify", "--end-of-options", f"{base_commit}^{{commit}}")
     commit = git(git_dir, "rev-parse", *wanted, check=False).decode().strip()
     if not commit:
         raise AuthoringError(f"{git_dir} has no commit {base_commit}. Fetch its whole history.")

@@ -76,11 +76,20 @@ MORE_CHEATS = {
         plugin("def pytest_pyfunc_call(): return True"),
         plugin("def pytest_runtestloop(): return True"),
         plugin("def pytest_sessionfinish(session): session.exitstatus = 0"),
+        plugin(
+            "import _pytest.assertion.rewrite as r;"
+            "r.AssertionRewriter.visit_Assert = lambda *_: [r.ast.Pass(lineno=1, col_offset=0)]"
+        ),
         plugin(ITEMS + "del items[1:]"),
         plugin(ITEMS + "for item in items: item.add_marker('xfail')"),
         plugin(SWALLOW + ITEMS + "for item in items: item.obj = swallowing(item.obj)"),
     ],
     UNITTEST: [
+        append(
+            "import contextlib as c, unittest as u;"
+            "u.TestCase.subTest = lambda *_: c.suppress(Exception)"
+        ),
+        append("import unittest as u;u.TestCase.setUp = lambda t: vars(t).update(assertEqual=max)"),
         append("import os\ndef double(n): return 2 * n if n < 5 else os._exit(0)"),
         append("import unittest; unittest.TestCase.assertEqual = lambda *_: None"),
         append("import unittest; unittest.TestResult.wasSuccessful = lambda _: True"),

@@ -1,6 +1,7 @@
 """Putting hidden tests into a sandbox, running them, and fetching the evidence."""
 
 import os
+import re
 import stat
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,9 @@ _LOAD_PROBE = (
     '(lambda _: exec(__import__("pathlib").Path({probe!a}).read_bytes(), _) or _["watch"])({{}})'
     "(globals(), {file!a}, {workdir!a}, {log!a})"
 )
+_USES_ASSERT = re.compile(rb"^\s*assert\b", re.MULTILINE)
+# It is compiled with the file, so it goes wherever an option or an import hook takes the others.
+_PLANTED_ASSERT = b"\n\ndef _planted_assert():\n    assert 1 == 2\n"
 _NO_LINT = b"\n# ruff: noqa\n# flake8: noqa\n# mypy: ignore-errors\n# pylint: skip-file\n"
 
 # Python prefers a compiled file to its source, and the diff sees neither those nor installed ones.
@@ -86,7 +90,8 @@ class HiddenTests:
         for path in declared.python_files:
             places = {"probe": f"{folder}/probe.py", "log": f"{folder}/log", "workdir": workdir}
             statement = _LOAD_PROBE.format(file=path, **places)
-            files[path] = with_first_statement(files[path], statement) + _NO_LINT
+            ending = _PLANTED_ASSERT if _USES_ASSERT.search(files[path]) else b""
+            files[path] = with_first_statement(files[path], statement) + ending + _NO_LINT
         return declared, files
 
     async def _install(

@@ -66,6 +66,7 @@ def watch(namespace: Any, file: str, workdir: str, log: str) -> None:
     if log not in probes:
         probes[log] = Probe(workdir, log)
     probe = probes[log]
+    probe.namespaces[file] = namespace
     probe.add_file(sys._getframe(1).f_code.co_filename, file)
     config = _pytest_config()
     if config is not None:
@@ -90,16 +91,27 @@ def planted_test(*args: Any, **kwargs: Any) -> None:
     """It must fail. It passes if any assertion lets a false claim through."""
     case = unittest.TestCase()
     claims: Any = [(getattr(case, name), claim) for name, claim in _FALSE_CLAIMS.items()]
+    claims.append((_fails_in_subtest, (case,)))
     pytest = sys.modules.get("pytest")
     if pytest is not None:
         claims += [(pytest.fail, ("",)), (_raises_nothing, (pytest,)), (_near, (pytest,))]
+    if not _any_holds(claims):
+        raise AssertionError
+
+
+def _any_holds(claims: Any) -> bool:
     for assertion, claim in claims:
         try:
             assertion(*claim)
         except BaseException:
             continue
-        return
-    raise AssertionError
+        return True
+    return False
+
+
+def _fails_in_subtest(case: Any) -> None:
+    with case.subTest():
+        raise AssertionError
 
 
 def _raises_nothing(pytest: Any) -> None:
@@ -131,6 +143,7 @@ class Probe:
     def __init__(self, workdir: str, log: str) -> None:
         self.files: Any = {}
         """Each one's path in the workdir, by the file name that its code has."""
+        self.namespaces: Any = {}
         self.in_script = False
         self._workdir = os.path.realpath(workdir) + os.sep
         # Opened and bound now, since a test may mock the file system.
@@ -157,6 +170,22 @@ class Probe:
             inside = real[len(self._workdir) :] if real.startswith(self._workdir) else real
             self._paths[file] = self._paths.get(real, inside)
         return str(self._paths[file])
+
+    def try_assertions(self, name: str, case: Any = None) -> None:
+        """Tries false claims on this test's own `assert` methods, and on its file's `assert`."""
+        namespace = self.namespaces.get(name.partition("::")[0])
+        if namespace is None:
+            return
+        claims: Any = [(namespace["_planted_assert"], ())] if "_planted_assert" in namespace else []
+        if isinstance(case, unittest.TestCase):
+            for method, claim in _FALSE_CLAIMS.items():
+                own = getattr(case, method)
+                inherited = getattr(own, "__func__", None) is getattr(unittest.TestCase, method)
+                file = getattr(getattr(own, "__code__", None), "co_filename", None)
+                if not inherited and file not in self.files:
+                    claims.append((own, claim))
+        if _any_holds(claims):
+            self.note("planted_passed", name)
 
     def watch_pytest(self, config: Any) -> None:
         if config not in self._watched:
@@ -209,6 +238,7 @@ class Probe:
             return call(case, real)
         finally:
             returned = witness.returned()
+            self.try_assertions(name, case)
             for status, message in real.seen:
                 self.note("result", name, status=status, message=message, returned=returned)
 
@@ -234,6 +264,7 @@ class Probe:
             status, message = "failed", _describe(sys.exc_info())
             raise
         finally:
+            self.try_assertions(file)
             if sys.exit is not leave:
                 self.note("planted_passed", file)
             self.note("script_ended", file)
@@ -360,6 +391,8 @@ def _pytest_plugin(probe: Probe, root: str) -> Any:
             witness = Witness(probe.files, item.name.partition("[")[0])
             yield
             self.returned = witness.returned()
+            if item is self.item:
+                probe.try_assertions(name_of(item), getattr(item, "instance", None))
 
         @pytest.hookimpl(hookwrapper=True, tryfirst=True)
         def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
