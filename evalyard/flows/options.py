@@ -42,10 +42,10 @@ class RunOptions(Request):
         if asked.against is not None and (asked.confirm or asked.watch):
             raise UsageError("--against does not go with --confirm, which it replaces, or --watch.")
         if asked.record or asked.replay:
-            return asked._checked_for_recordings()
+            asked._check_for_recordings()
         return asked
 
-    def _checked_for_recordings(self) -> Self:
+    def _check_for_recordings(self) -> None:
         clashes: dict[str, object] = {"--work-pool": self.work_pool}
         if self.replay:
             clashes |= {"--record": self.record, "--confirm": self.confirm}
@@ -56,7 +56,6 @@ class RunOptions(Request):
             raise UsageError(
                 f"{'--replay' if self.replay else '--record'} does not go with {flag}."
             )
-        return self.model_copy(update={"force": True})  # A reused pass makes no calls.
 
     @property
     def request(self) -> Request:

@@ -84,7 +84,7 @@ def only_failed(plan: Plan) -> Plan:
 
 def _pending_of(plan: Plan, experiment: ExperimentPlan, force: bool) -> PendingAttempts:
     reused = {}
-    if why := _why_never_reused(experiment, force):
+    if why := _why_never_reused(plan, experiment, force):
         reasons = dict.fromkeys((each.id for each in experiment.evals), why)
     else:
         newest, reasons = _newest(plan, experiment), {}
@@ -98,9 +98,11 @@ def _pending_of(plan: Plan, experiment: ExperimentPlan, force: bool) -> PendingA
     return PendingAttempts(experiment, wanted, reused, reasons)
 
 
-def _why_never_reused(experiment: ExperimentPlan, force: bool) -> str | None:
+def _why_never_reused(plan: Plan, experiment: ExperimentPlan, force: bool) -> str | None:
     if force:
         return "--force"
+    if plan.request.record or plan.request.replay:
+        return "--record and --replay need fresh attempts"
     if experiment.from_memory:
         return "some of its code was in memory before the run, so no file vouches for it"
     if experiment.settings.against:

@@ -2,17 +2,19 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from evalyard import AgentError
 from evalyard.adapters import acp_agent
-from evalyard.adapters.coding.codex_parser import parse_codex
 from evalyard.adapters.coding.mcp_checks import require_started
 from evalyard.adapters.coding.settings import McpServer
+from evalyard.gateway.messages import Response
+from evalyard.gateway.recordings.streams import as_stream
 from evalyard.testing import ScriptedModel
 from tests.coding.harness import conversation
-from tests.coding.programs import CLAUDE, CODEX, MCP_SERVERS, sandbox, shell
+from tests.coding.programs import CLAUDE, CODEX, MCP_SERVERS, installed, sandbox, shell
 from tests.coding.test_programs import calculator_behind
 from tests.support import needs
 
@@ -121,7 +123,20 @@ async def test_a_service_is_asked_with_its_headers():
                 await require_started(box, "a", McpServer(url=url))
 
 
-def test_a_rate_limit_inside_codex_s_stream_is_transient():
-    message = "Rate limit reached for gpt-5.5 on tokens per min. Please try again in 1.2s."
-    line = json.dumps({"type": "turn.failed", "error": {"message": message}})
-    assert parse_codex(line, {}).error.retryable
+@installed("codex")
+async def test_a_rate_limit_in_the_middle_of_codex_s_stream_is_transient():
+    """Before the model has spoken, the gateway retries by itself."""
+    error = {"code": "rate_limit_exceeded", "message": "Too many tokens. Please try again in 1ms."}
+    failed = as_stream([{"type": "response.failed", "response": {"error": error}}])
+
+    async def chunks():
+        yield failed
+
+    async def refusing(call):
+        return Response(200, {"content-type": "text/event-stream"}, chunks())
+
+    agent = CODEX.agent(SimpleNamespace(url="http://127.0.0.1:1"))
+    async with conversation(agent, model="gpt-5.5", provider=lambda gateway: refusing) as chat:
+        with pytest.raises(AgentError) as raised:
+            await chat.send("Hello?")
+    assert raised.value.retryable, raised.value

@@ -98,6 +98,7 @@ def test_a_recorded_run_replays_free_with_no_key_and_is_no_history(project):
     for summary in replay["experiments"]:
         assert (summary["attempts"]["passed"], summary["cost_usd"]) == (3, 0)
         assert summary["run"]["replayed"]
+        assert (summary["change"], "is a replay" in summary["sentences"][-1]) == (None, True)
     assert all(word in tool for word in ("a tool result", "Monday", "Friday"))
     assert all(word in prompt for word in ("recordings/sdk/order/0.json", "Where is 8?"))
     in_replays = f"where run_id >= '{replay['run_id']}'"

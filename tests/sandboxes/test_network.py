@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 import random
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from dataclasses import replace
 
 import pytest
@@ -148,3 +148,34 @@ def test_what_an_entry_allows(entry, allowed, refused):
 def test_a_mistake_in_allow_hosts_is_named(options, message):
     with pytest.raises(UsageError, match=message):
         local_sandbox(**options)
+
+
+@pytest.mark.parametrize("kind", ["local"], indirect=True)
+async def test_pip_reaches_an_allowed_index_through_this_host_s_own_proxy(kind, monkeypatch):
+    """The stand-in for that proxy answers by itself, so the names are never looked up."""
+    heard = []
+
+    async def own_proxy(reader, writer):
+        heard.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        page = b'<a href="tiny-1.2-py3-none-any.whl">tiny</a>'
+        writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n" + page)
+        writer.close()
+
+    async def versions(host):
+        options = ["--retries=0", "--disable-pip-version-check", f"--trusted-host={host}"]
+        words = ["-m", "pip", "index", "versions", "tiny", "-i", f"http://{host}/simple", *options]
+        return (await sandbox.run_command("python3", words)).stdout
+
+    with closing(await asyncio.start_server(own_proxy, "127.0.0.1", 0)) as server:
+        port = server.sockets[0].getsockname()[1]
+        monkeypatch.setenv("http_proxy", f"http://me:secret@127.0.0.1:{port}")
+        monkeypatch.setenv("no_proxy", "localhost")
+        backend = local_sandbox(allow_hosts=["index.test"])
+        async with Supply(backend, run_id="test", store=os.devnull, lifetime=300) as supply:
+            sandbox = await supply.take()
+            assert "tiny (1.2)" in await versions("index.test")
+            assert await versions("other.test") == ""
+
+    [request] = heard
+    assert request.startswith("GET http://index.test/simple/tiny/ ")
+    assert "Proxy-Authorization: Basic bWU6c2VjcmV0" in request

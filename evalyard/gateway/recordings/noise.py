@@ -9,6 +9,10 @@ from typing import NamedTuple
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _SECONDS = r"\d+(?:\.\d+)?"
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_VARIABLES = (
+    r"HOSTNAME|EVALYARD_COMMAND|TRACEPARENT|OTEL_\w+ENDPOINT|HTTPS?_PROXY|https?_proxy"
+    r"|CLAUDE_PID|CLAUDE_CODE_MESSAGING_\w+"
+)
 _LINE = r'(?:^|(?<=\\n)|(?<="))'  # Codex puts a command's output inside JSON.
 
 # Each pattern's one group is the noise. A name is noise that a reply may go on to use.
@@ -18,6 +22,7 @@ _NAMES = (
     r"\.evalyard/([0-9a-f]{32})(?=/)",
     rf"/(?:\.claude/projects|claude-\d+)/[\w-]+/({_UUID})",
     r"(?:agentId: |<task-id>)(\w+)",
+    r"/tool-results/(\w+)",
 )
 _MEASURES = (
     r"Today's date is ([^\n.]{6,60})",
@@ -47,7 +52,7 @@ _MEASURES_IN_RESULTS = (
     r"|Chunk ID: |Original token count: )([\w.+-]+)",
     rf"{_LINE}[-dl][-rwxst]{{9}}[^\n\\]*? ({_MONTH} [ \d]\d (?:\d\d:\d\d| \d{{4}}))",  # ls -l
     rf"([A-Z][a-z]{{2}} {_MONTH} +\d+ \d\d:\d\d:\d\d (?:\w+ )?\d{{4}})",  # date, git log
-    rf'{_LINE}(?:HOSTNAME|EVALYARD_COMMAND|TRACEPARENT|OTEL_\w+ENDPOINT)=([^\s\\"]*)',
+    rf'{_LINE}(?:{_VARIABLES})=([^\s\\"]*)',
 )
 _SHORT_HASH = rf"{_LINE}([0-9a-f]{{7,12}}) (?=\S)"
 _MOMENT = r"(?<!\d)(\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?(?:Z|[+-]\d\d:?\d\d)?)?)(?!\d)"

@@ -17,12 +17,13 @@ def check_bounds(
     values = {**measured.values(), PASS_RATE: pass_rate}
 
     def check(name: str, side: Literal["at_least", "at_most"], limit: float) -> Bound:
-        value = values.get(name)
+        # A replay waits for no model and pays for none.
+        unmeasured = run.replayed and name in (COST, *LATENCIES)
+        value = None if unmeasured else values.get(name)
         status: BoundStatus = "met"
         if value is None:
             left_out = run.filtered and name not in BUILT_IN
-            untimed = run.replayed and name in LATENCIES
-            status = "unchecked" if left_out or untimed else "unrecorded"
+            status = "unchecked" if left_out or unmeasured else "unrecorded"
         # The allowance is for rounding: the mean of many scores of 0.8 is at least 0.8.
         elif (limit - value if side == "at_least" else value - limit) > 1e-12 * abs(limit):
             status = "missed"

@@ -63,7 +63,7 @@ def summarise(
 
 
 def _summarise(results: Results, run: RunRecord, by: str | None, trends: bool) -> ExperimentSummary:
-    previous = None if run.reused or run.bisection else results.previous(run)
+    previous = None if run.reused or run.bisection or run.replayed else results.previous(run)
     counted = tally_runs(results, [previous, run] if previous else [run])
     tallies = counted[run.run_id]
     earlier, measured = measure_pair(results, previous, run, trends=trends)

@@ -27,6 +27,7 @@ ENGLISH: Words = {
     "scored_only": "Attempts that were scored only, and are in no rate: {count}.",
     "retried": "Attempts that passed only after a retry: {count}.",
     "first_run": "There is no earlier complete run to compare with.",
+    "replayed": "This is a replay of recorded model calls: it cost nothing and is no history.",
     "since": "Since the previous run: {verdict}",
     "since_base": "Since the run on {branch}: {verdict}",
     "bound_met": "Bound met: {name} is {value}, and must be {side} {limit}.",
@@ -187,6 +188,8 @@ def _change(summary: ExperimentSummary, words: Words) -> Iterator[str]:
         # Confirmation has more evidence about single evals than two runs do.
         if not summary.run.findings:
             yield from _lists(summary.change, ("regressed", "suspect", "fixed"), words)
+    elif summary.run.replayed:
+        yield words["replayed"]
     elif summary.pass_at_k:
         yield words["first_run"]
 

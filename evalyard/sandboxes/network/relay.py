@@ -16,6 +16,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache, partial
 from importlib.resources import files
+from typing import Any
 
 from evalyard.model.errors import SandboxError
 from evalyard.runtime.connections import CHUNK, Connection
@@ -65,7 +66,8 @@ class Relay:
             self._running = asyncio.create_task(self._run_spawned(self._machine))
         else:
             self._running = asyncio.create_task(self._run_behind_fifo())
-        await asyncio.wait([self._port, self._running], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [self._port, self._running]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not self._port.done():
             self._running.result()
             problem = self._errors.text().strip()
