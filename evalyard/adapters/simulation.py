@@ -15,7 +15,7 @@ from evalyard.model.events import Message
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage
 from evalyard.scoring.arguments import key_variable
-from evalyard.scoring.judge_client import judge_url
+from evalyard.scoring.judge_client import judge_endpoint
 
 STOP = "###STOP###"
 _OPENING = "Hi! How can I help you today?"
@@ -88,7 +88,8 @@ class SimulatedUser(InputModel):
         """The judge's key goes only to the judge's endpoint."""
         if self.base_url:
             return Endpoint(self.base_url, self.api_key_env)
-        return Endpoint(judge_url(judge), self.api_key_env or judge.api_key_env)
+        endpoint = judge_endpoint(judge)
+        return Endpoint(endpoint.base_url, self.api_key_env or endpoint.api_key_env)
 
 
 def simulated_user(

@@ -21,15 +21,18 @@ class FileRef:
     """A sandbox file, which `check` and judges read after the test and `require` at once."""
 
     path: str
-    read: Callable[[], Awaitable[str]]
+    read: Callable[[], Awaitable[bytes]]
 
     async def graded(self, grade: Callable[[str], Graded]) -> Graded:
         """Grades the file's text. A missing file scores 0 whatever is asked of it."""
+        return await self.graded_bytes(lambda content: grade(content.decode(errors="replace")))
+
+    async def graded_bytes(self, grade: Callable[[bytes], Graded]) -> Graded:
         try:
-            text = await self.read()
+            content = await self.read()
         except FileNotFoundError:
             return Grade(0.0, f"there is no file {self.path} in the sandbox")
-        return grade(text)
+        return grade(content)
 
     def _refuse(self, *other: object) -> NoReturn:
         raise AuthoringError(

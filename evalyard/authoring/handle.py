@@ -48,6 +48,10 @@ class Handle(Weighted):
         return f"<the handle of {self.name}(...) at {self._place}>"
 
     def _result(self, grade: Grade) -> AssertionResult:
+        judgement = grade.judgement
+        if judgement is not None:
+            passed = self.weight.as_gate().status(grade.score) == "passed"
+            judgement = judgement.model_copy(update={"passed": passed})
         return (Outage if grade.infra else AssertionResult)(
             name=self.weight.name or self.name,
             named=self.weight.name is not None,
@@ -65,6 +69,7 @@ class Handle(Weighted):
             source=self._place.source,
             hidden_tests=grade.hidden_tests,
             artifacts=grade.artifacts,
+            judgement=judgement,
             rationale=grade.rationale,
             usage=grade.usage,
             cost_usd=grade.cost_usd,

@@ -8,38 +8,24 @@ from evalyard.authoring.files import FileRef
 from evalyard.authoring.handle import Handle
 from evalyard.authoring.recorder import Recorder
 from evalyard.model.errors import AuthoringError
+from evalyard.model.evidence import Material
 from evalyard.scoring import arguments
-from evalyard.scoring.display import as_text
-from evalyard.scoring.grade import SCORE_ONLY, Grade, Graded, Question, Weighted
+from evalyard.scoring.grade import Grade, Graded, Question, Weighted
+from evalyard.scoring.material import default_material, file_material, given_material
+from evalyard.scoring.scorers import built_in, weight_of
 from evalyard.scoring.transcript import Scope
 from evalyard.scoring.turns import last_message
+from evalyard.scoring.values import snapshot
 
 _DEFAULT: Any = object()
 
-_SUMMARY = """\
-You are checking a summary against its source. Here is the data:
-[BEGIN DATA]
-[Source]: {{source}}
-***
-[Summary]: {{output}}
-[END DATA]
-Is this a faithful summary of the source: does it give the main points, and state nothing that \
-the source does not support?"""
-
-_RUBRIC = """\
-You are grading a submitted answer to a task against a rubric. Here is the data:
-[BEGIN DATA]
-[Task]: {{input}}
-***
-[Submission]: {{output}}
-***
-[Rubric]: {{criteria}}
-[END DATA]
-How well does the submission meet the rubric? From worst to best, the grades are: {{grades}}."""
-
 
 class Judge:
-    """`on=` replaces the material, which is a turn's message or a session's conversation."""
+    """Asks a model about a session's conversation or a turn's message.
+
+    Each method takes `on`, other material to judge, `model`, in place of the configured one, and
+    `attachments=False`, to judge without the conversation's images and files.
+    """
 
     def __init__(self, recorder: Recorder, scope: Callable[[], Scope], late: bool = False) -> None:
         self._recorder = recorder
@@ -50,20 +36,41 @@ class Judge:
     def autoevals(self) -> Self:
         return self
 
-    def closed_qa(self, criteria: str, on: Any = _DEFAULT, model: str | None = None) -> Handle:
-        """Scores 1 if the material meets the criteria, else 0."""
+    def closed_qa(
+        self,
+        criteria: str,
+        on: Any = _DEFAULT,
+        model: str | None = None,
+        *,
+        attachments: bool = True,
+    ) -> Handle:
+        """Scores 1 if the material meets the `criteria`, else 0."""
         given = {"criteria": arguments.text(criteria, "closed_qa", "the criteria as text")}
-        return self._ask("closed_qa", lambda autoevals: autoevals.ClosedQA(), given, on, model)
+        return self._ask("closed_qa", given, on, model, attachments)
 
-    def factuality(self, expected: str, on: Any = _DEFAULT, model: str | None = None) -> Handle:
-        """Scores how far the material's facts agree with the expected answer."""
+    def factuality(
+        self,
+        expected: str,
+        on: Any = _DEFAULT,
+        model: str | None = None,
+        *,
+        attachments: bool = True,
+    ) -> Handle:
+        """Scores how far the facts agree with the `expected` answer. `.gate()` fails only a 0."""
         given = {"expected": arguments.text(expected, "factuality", "the expected answer as text")}
-        return self._ask("factuality", lambda autoevals: autoevals.Factuality(), given, on, model)
+        return self._ask("factuality", given, on, model, attachments)
 
-    def summarizes(self, source: str, on: Any = _DEFAULT, model: str | None = None) -> Handle:
-        """Scores 1 if the material is a faithful summary of the source, else 0."""
+    def summarizes(
+        self,
+        source: str,
+        on: Any = _DEFAULT,
+        model: str | None = None,
+        *,
+        attachments: bool = True,
+    ) -> Handle:
+        """Scores 1 if the material is a faithful summary of the `source`, else 0."""
         given = {"source": arguments.text(source, "summarizes", "the source as text")}
-        return self._ask("summarizes", _classifier(_SUMMARY, {"Y": 1, "N": 0}), given, on, model)
+        return self._ask("summarizes", given, on, model, attachments)
 
     def rubric(
         self,
@@ -72,60 +79,47 @@ class Judge:
         model: str | None = None,
         *,
         scale: int | Sequence[str] | Mapping[str, float] = 5,
+        attachments: bool = True,
     ) -> Handle:
         """Grades from 1 to `scale`, on labels from worst to best, or on labels with scores."""
-        scores = _scores(scale)
         given = {
             "criteria": arguments.text(criteria, "rubric", "the criteria as text"),
-            "grades": ", ".join(sorted(scores, key=scores.__getitem__)),
+            "scale": _scores(scale),
         }
-        return self._ask("rubric", _classifier(_RUBRIC, scores), given, on, model)
+        return self._ask("rubric", given, on, model, attachments)
 
     def _ask(
-        self,
-        name: str,
-        scorer: Callable[[Any], Any],
-        given: Mapping[str, str],
-        on: Any,
-        model: str | None,
+        self, name: str, given: Mapping[str, Any], on: Any, model: str | None, attachments: bool
     ) -> Handle:
         if isinstance(on, Weighted) or inspect.isawaitable(on) or inspect.isroutine(on):
             raise AuthoringError(f"{name}: on= takes the material to judge, but got {on!r}.")
         if isinstance(getattr(on, "judge", None), Judge):
             raise AuthoringError(f"{name}: use session.judge or turn.judge, not on= with them.")
-        material = on if on is None or on is _DEFAULT or isinstance(on, FileRef) else as_text(on)
+        if on is not _DEFAULT and not isinstance(on, FileRef):
+            on = snapshot(on)
         so_far = self._scope()
 
         def grader() -> Graded:
             scope = self._scope() if self._late else so_far
-            prompt = scope.turns[-1].input.text if scope.turns else ""
 
-            def question(output: str) -> Question:
-                presumed = material is not _DEFAULT or scope.has_failed_turn
-                return Question(scorer, output, {**given, "input": prompt}, model, presumed)
+            def question(material: Material) -> Question:
+                presumed = on is not _DEFAULT or scope.has_failed_turn
+                return Question(name, built_in(name, given), material, given, model, presumed)
 
-            if material is None:
+            if on is None:
                 return Grade(0.0, "on= is None, so there is nothing to judge")
-            if isinstance(material, FileRef):
-                return material.graded(question)
-            if material is not _DEFAULT:
-                return question(material)
+            if isinstance(on, FileRef):
+                return on.graded_bytes(
+                    lambda content: question(file_material(on.path, content, scope, attachments))
+                )
+            if on is not _DEFAULT:
+                return question(given_material(on, scope, attachments))
             if not any(last_message(record.turn) for record in scope.turns):
                 lacks = "assistant message" if scope.turns else "turn"
                 return Grade(0.0, f"{scope.label} has no {lacks}, so there is nothing to judge")
-            return question(_default_material(scope))
+            return question(default_material(scope, attachments))
 
-        return self._recorder.defer(name, grader, SCORE_ONLY)
-
-
-def _default_material(scope: Scope) -> str:
-    if not scope.with_prompts:
-        return last_message(scope.turns[0].turn)
-    return "\n".join(f"{message.role}: {message.text}" for message in scope.messages)
-
-
-def _classifier(template: str, scores: Mapping[str, float]) -> Callable[[Any], Any]:
-    return lambda autoevals: autoevals.LLMClassifier("judge", template, scores)
+        return self._recorder.defer(name, grader, weight_of(name))
 
 
 def _scores(scale: int | Sequence[str] | Mapping[str, float]) -> dict[str, float]:

@@ -92,7 +92,7 @@ class SandboxView:
 
     def file(self, path: StrPath) -> FileRef:
         """A reference that `check` and judges read after the test, and `require` at once."""
-        return FileRef(str(path), partial(self._sandbox.read_file, path))
+        return FileRef(str(path), partial(self._sandbox.download_file, path))
 
     def file_changed(self, path: StrPath) -> Handle:
         """The agent added or modified the file."""

@@ -1,6 +1,5 @@
 """A run from end to end, around its flows. A run with nothing to attempt imports no Prefect."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from evalyard.flows.pending import PendingAttempts
 from evalyard.flows.recorder import ExperimentRecorder
 from evalyard.model.errors import UsageError
 from evalyard.model.summary import RunSummary
+from evalyard.project.judge_check import check_judges
 from evalyard.project.plan import Plan
 from evalyard.reporters.console import Console
 from evalyard.reporters.dispatch import Dispatcher
@@ -128,13 +128,9 @@ async def _preflight(services: Services, pending: Sequence[PendingAttempts]) -> 
         await check_work_pool(request.work_pool)
     for each in pending:
         await services.preflight(each.experiment, each.wanted[0][0], each.experiment.agent)
-    if request.replay:
-        return
-    judges = {id(planned.judge): planned.judge for each in pending for planned, _ in each.wanted}
-    configured = {judge for judge in judges.values() if judge.model}
-    for problem in await asyncio.gather(*map(services.judges.probe, configured)):
-        if problem:
-            services.notice_once(problem)
+    if not request.replay:
+        evals = (planned for each in pending for planned, _ in each.wanted)
+        await check_judges(services.judges, evals, services.notice_once)
 
 
 def _evals_reporters(plan: Plan) -> list[Any]:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from evalyard.model.base import StoredModel
 from evalyard.model.events import Loc
-from evalyard.model.turn import Turn, TurnInput
+from evalyard.model.turn import InputFile, Turn, TurnInput
 from evalyard.model.usage import Usage
 
 CallStatus = Literal["completed", "failed", "rejected", "pending"]
@@ -92,8 +92,29 @@ class Artifact(StoredModel):
     base64: str | None = None
 
 
+class Material(StoredModel):
+    """What a judge grades, whole. `context` is the user's prompts, and what else led up to it."""
+
+    text: str
+    is_conversation: bool = False
+    context: str = ""
+    files: tuple[InputFile, ...] = ()
+
+
+class Judgement(StoredModel):
+    """A question that a model answered, kept so that a person or another model can answer it."""
+
+    scorer: str
+    """Such as `closed_qa`, or the name of an autoevals scorer."""
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    material: Material
+    model: str | None = None
+    passed: bool = False
+    """The score reached the assertion's threshold or, with none, that of `.gate()`."""
+
+
 class AssertionResult(StoredModel):
-    """`source` is the text of the line at `loc`. A judge fills the last three fields."""
+    """`source` is the text of the line at `loc`. A judge fills the last four fields."""
 
     name: str
     named: bool = False
@@ -113,6 +134,7 @@ class AssertionResult(StoredModel):
     source: str = ""
     hidden_tests: tuple[HiddenTest, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
+    judgement: Judgement | None = None
     rationale: str | None = None
     usage: Usage | None = None
     cost_usd: float | None = None

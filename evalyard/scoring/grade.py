@@ -7,7 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from evalyard.model.errors import AuthoringError
-from evalyard.model.evidence import Artifact, AssertionStatus, Better, HiddenTest, Severity
+from evalyard.model.evidence import (
+    Artifact,
+    AssertionStatus,
+    Better,
+    HiddenTest,
+    Judgement,
+    Severity,
+)
 from evalyard.model.usage import Usage
 from evalyard.scoring import arguments
 from evalyard.scoring.display import show
@@ -28,6 +35,7 @@ class Grade(NamedTuple):
     infra: bool = False
     """A judge or the sandbox is why there is no score."""
     judge_unusable: bool = False
+    judgement: Judgement | None = None
     rationale: str | None = None
     usage: Usage | None = None
     cost_usd: float | None = None
@@ -46,8 +54,10 @@ PASSED = Grade(1.0)
 class Question:
     """What to ask a judge. `scorer` makes an autoevals scorer, given that module."""
 
+    name: str
     scorer: Callable[[Any], Any]
     output: Any
+    """A `Material`, or the value that a matcher was applied to."""
     arguments: Mapping[str, Any]
     model: str | None = None
     presumed: bool = True
@@ -96,9 +106,11 @@ class Weight:
     """The name that the eval gave it."""
     better: Better | None = None
     """Set only for a metric."""
+    pass_mark: float = GATE_THRESHOLD
+    """The threshold that it gets when it becomes a gate without one."""
 
     def as_gate(self) -> "Weight":
-        threshold = GATE_THRESHOLD if self.threshold is None else self.threshold
+        threshold = self.pass_mark if self.threshold is None else self.threshold
         return replace(self, severity="gate", threshold=threshold)
 
     def status(self, score: float | None) -> AssertionStatus:

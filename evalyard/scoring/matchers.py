@@ -16,7 +16,6 @@ from evalyard.scoring.comments import without_comments
 from evalyard.scoring.display import as_evidence, show
 from evalyard.scoring.grade import (
     GATE,
-    SCORE_ONLY,
     Grade,
     Graded,
     Question,
@@ -28,6 +27,7 @@ from evalyard.scoring.grade import (
 from evalyard.scoring.look_alikes import fold
 from evalyard.scoring.numbers import exact, numbers_in
 from evalyard.scoring.schemas import validator
+from evalyard.scoring.scorers import cannot_equal, checked_inputs, weight_of
 from evalyard.scoring.text_search import found, found_within
 from evalyard.scoring.values import difference, is_bare, snapshot
 
@@ -252,12 +252,17 @@ def from_autoevals(scorer: Any, *, model: str | None = None, **inputs: Any) -> M
     """
     if not hasattr(scorer, "eval_async"):
         arguments.refuse("from_autoevals", "an autoevals scorer, such as Factuality", scorer)
-    is_class, given = isinstance(scorer, type), snapshot(inputs)
+    if isinstance(scorer, type):
+        name, scorer = scorer.__name__, scorer()
+    else:
+        name = getattr(scorer, "name", type(scorer).__name__)
+    given = snapshot(checked_inputs(name, scorer, inputs))
 
     def grade(value: Any) -> Graded:
         if value is None:
             return Grade(0.0, "the value is None")
-        return Question(lambda _: scorer() if is_class else scorer, snapshot(value), given, model)
+        if cannot_equal(scorer, value, given):
+            return Grade(0.0, "only one of the two is a list or a mapping", as_evidence(value))
+        return Question(name, lambda _: scorer, snapshot(value), given, model)
 
-    name = scorer.__name__ if is_class else getattr(scorer, "name", type(scorer).__name__)
-    return Matcher(name, grade, SCORE_ONLY)
+    return Matcher(name, grade, weight_of(name))

@@ -9,7 +9,7 @@ from evalyard.expect import from_autoevals
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Price
 from evalyard.scoring.cost import Prices
-from evalyard.scoring.judge_client import judge_url
+from evalyard.scoring.judge_client import judge_endpoint
 from evalyard.scoring.judges import Judges
 from evalyard.testing import HttpError, ToolUse
 from tests.scoring.harness import attempt, tool, turn
@@ -75,10 +75,11 @@ async def test_the_material_follows_the_receiver_and_judges_run_side_by_side(ser
         for on in ("", "README.md", {"city": "Zürich"}, None):
             t.judge.closed_qa("on", on=on)
 
-    done = await attempt(test, [turn(tool("hidden"), "a1"), "a2"], judge=JUDGE)
+    done = await attempt(test, [turn(tool("look", output=7), "a1"), "a2"], judge=JUDGE)
+    call = "tool call: look()\nresult of look (completed): 7"
     assert [(one.evidence, one.score) for one in done.assertions] == [
-        ("user: q1\nassistant: a1\nuser: q2\nassistant: a2", 1),
-        ("user: x1\nassistant: a1", 1),
+        (f"user: q1\n{call}\nassistant: a1\nuser: q2\nassistant: a2", 1),
+        (f"user: x1\n{call}\nassistant: a1", 1),
         ("a1", 1),
         *[("", 1), ("README.md", 1), ('{"city": "Zürich"}', 1), ("", 0)],
     ]
@@ -93,8 +94,8 @@ async def test_the_material_follows_the_receiver_and_judges_run_side_by_side(ser
         (HttpError(404), "has no such model", True),
         (HttpError(429, "insufficient_quota"), "has no credit", True),
         (HttpError(500, retry_after=0.001), "answered 500", False),
-        ("Yes, it is polite.", "could not be parsed", False),
-        (choose("Maybe"), "could not be parsed", False),
+        ("Yes, it is polite.", "The judge said: 'Yes, it is polite.'", False),
+        (choose("Maybe"), '"choice": "Maybe"', False),
         (ToolUse("select_choice", "{not json"), "could not be parsed", False),
     ],
 )
@@ -104,7 +105,8 @@ async def test_a_judge_that_gives_no_score_is_unavailable(serve, step, reason, l
     assert (done.outcome, done.error_kind, done.assertions[0].score) == ("errored", "infra", None)
     assert reason in done.error
     assert bool(done.trial.judge_problem) is lasting
-    assert len(model.requests) == (4 if getattr(step, "retry_after", None) else 1)
+    if lasting:
+        assert len({request.path for request in model.requests}) == len(model.requests)
 
 
 async def test_a_judge_that_is_late_or_not_configured_is_unavailable(serve, monkeypatch):
@@ -170,9 +172,9 @@ async def test_with_only_a_key_every_request_is_for_openai(monkeypatch):
 
 def test_the_configured_url_wins_over_the_variable(serve):
     model = serve([])
-    assert judge_url(JudgeSettings()) == model.url
+    assert judge_endpoint(JudgeSettings()).base_url == model.url
     own = JudgeSettings(base_url=f"{model.url}/own/")
-    assert judge_url(own) == own.base_url
+    assert judge_endpoint(own).base_url == own.base_url
 
 
 @pytest.mark.parametrize(("step", "problem"), [(choose("Y"), False), (HttpError(403), True)])

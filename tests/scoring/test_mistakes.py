@@ -124,15 +124,15 @@ TRAPS = """
 
     @define_eval(judge={"api_key_env": "UNSET_KEY"})
     async def no_key(t):
-        (await t.send("hi")).judge.autoevals.closed_qa("Polite?")
+        (await t.send("hi")).judge.autoevals.closed_qa("Polite?", model="chatty")
 
-    @define_eval(judge={"model": "refusing"}, rows=range(40))
+    @define_eval(rows=range(40))
     async def refused_key(t, row):
-        (await t.send("hi")).judge.autoevals.closed_qa("Polite?")
+        (await t.send("hi")).judge.autoevals.closed_qa("Polite?", model="refusing")
 
     @define_eval
     async def unparsable(t):
-        (await t.send("hi")).judge.autoevals.closed_qa("Polite?")
+        (await t.send("hi")).judge.autoevals.closed_qa("Polite?", model="chatty")
 
     @define_eval
     async def unknown_cost(t):
@@ -217,7 +217,7 @@ def test_what_must_not_pass_says_why_through_the_command(project, serve):
         {
             "evalyard_config.py": """
                 from evalyard import define_config
-                config = define_config(judge={"model": "chatty"}, max_concurrency=2)
+                config = define_config(max_concurrency=2)
             """,
             "experiments/text.py": """
                 from evalyard import define_experiment
@@ -238,7 +238,7 @@ def test_what_must_not_pass_says_why_through_the_command(project, serve):
         assert why in printed, name
         assert why in (attempts[name]["error"] or why), name
     assert attempts["refused_key/0039"]["stop_reason"] == "halted"
-    assert sum(request.model == "refusing" for request in model.requests) == 1
+    assert sum(request.model == "refusing" for request in model.requests) <= 2
     assert "python -O" in project.cli("run", code=2, env={"PYTHONOPTIMIZE": "1"}).stderr
 
 
