@@ -24,6 +24,8 @@ COMMANDS = {
     "bisect": "Find the commit that broke an eval, even a flaky one.",
     "accept": "Take an eval's present behaviour as the new normal.",
     "rescore": "Run today's assertions against a run's recorded turns.",
+    "label": "Draw judged assertions for a person to label, or read the labels back.",
+    "judges": "Check each judge against the labels, and correct its pass rate.",
     "sql": "Query the store with DuckDB.",
     "export": "Write a run's transcripts as ATIF or JSON Lines.",
     "view": "Browse the store.",

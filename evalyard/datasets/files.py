@@ -54,14 +54,15 @@ def _refuse_pointer(file: Path) -> None:
         raise BadData("it is a Git LFS pointer, not the data. Run `git lfs pull`.")
 
 
-def read_text(file: Path, encoding: str | None = None) -> str:
+def read_text(file: Path, encoding: str | None = None, errors: str = "strict") -> str:
     """The file's text, unpacked when its name ends in `.gz`. Line ends stay as they are."""
     with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise too_large()
     try:
-        return content.decode(encoding or json.detect_encoding(content)).removeprefix("\ufeff")
+        text = content.decode(encoding or json.detect_encoding(content), errors)
+        return text.removeprefix("\ufeff")
     except LookupError:
         raise BadData(f"there is no text encoding named {encoding!r}.") from None
     except UnicodeDecodeError as error:

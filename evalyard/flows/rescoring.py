@@ -37,21 +37,23 @@ def rescore_run(project: Project, reference: str, request: Request, console: Con
         named = runs_of(results, *locate(results, reference, request.selector))
         origin = named[0].rescored_from or named[0].run_id
         records = [runs_of(results, origin, run.experiment)[0] for run in named]
-        plan = after_stored_runs(_plan(project, records))
+        plan = after_stored_runs(plan_of_today(project, records))
         cases = [each.case for experiment in plan.experiments for each in experiment.evals]
         ids = {case.id for case in filter_cases(cases, request.filters, request.tags)}
         pending = []
         for record, today in zip(records, plan.experiments, strict=True):
             if gone := sorted(set(record.eval_ids) - {each.id for each in today.evals}):
                 console.notice(f"Left out, as they are no longer in {today.id}: {name_some(gone)}.")
-            pending.append(_pending(results.only(origin), record, today, ids, request.strict))
+            pending.append(
+                stored_attempts(results.only(origin), record, today, ids, request.strict)
+            )
         if not (pending := [each for each in pending if each.wanted]):
             raise UsageError(f"Run {origin} has no attempt of the evals that are selected today.")
         plan = replace(plan, experiments=tuple(each.experiment for each in pending))
         return run_loop(_rescore_all(plan, pending, console, results, origin))
 
 
-def _plan(project: Project, records: Sequence[RunRecord]) -> Plan:
+def plan_of_today(project: Project, records: Sequence[RunRecord]) -> Plan:
     """Only the run's own experiments are imported, and nothing waits for spans."""
     project = replace(project, config=project.config.model_copy(update={"telemetry": None}))
     files = experiment_files(project)
@@ -68,7 +70,7 @@ def _plan(project: Project, records: Sequence[RunRecord]) -> Plan:
     )
 
 
-def _pending(
+def stored_attempts(
     results: Results, record: RunRecord, today: ExperimentPlan, ids: set[str], strict: bool | None
 ) -> PendingAttempts:
     """Today's evals and thresholds, under the settings that the agent had."""

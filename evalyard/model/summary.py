@@ -6,6 +6,7 @@ from pydantic import Field
 
 from evalyard.model.base import StoredModel
 from evalyard.model.comparison import Comparison
+from evalyard.model.labels import JudgeSummary
 from evalyard.model.run import RunRecord
 from evalyard.model.scores import Bound, ScoreSummary
 
@@ -67,6 +68,14 @@ class SoftScore(StoredModel):
     count: int
 
 
+class Unavailable(StoredModel):
+    """An optional assertion that at times gave no score, and the commonest `reason`."""
+
+    scored: int
+    unavailable: int
+    reason: str
+
+
 class ExperimentSummary(Rates):
     experiment: str
     ok: bool
@@ -94,6 +103,9 @@ class ExperimentSummary(Rates):
     soft_scores: dict[str, SoftScore] = Field(default_factory=dict)
     scores: dict[str, ScoreSummary] = Field(default_factory=dict)
     """Soft and named assertions, metrics, and the agent's cost, tokens and latency."""
+    unavailable: dict[str, Unavailable] = Field(default_factory=dict)
+    judges: tuple[JudgeSummary, ...] = ()
+    """Those that have labels."""
     bounds: tuple[Bound, ...] = ()
     by: str | None = None
     groups: dict[str, GroupSummary] = Field(default_factory=dict)

@@ -10,11 +10,11 @@ from pydantic_core import from_json, to_json
 
 from evalyard.results.store.engine import Connection
 from evalyard.runtime.secrets import clip
+from evalyard.runtime.spreadsheets import as_cell
 from evalyard.runtime.terminal import spelt_out
 
 TABLE_ROWS = 1000
 CELL_WIDTH = 200
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def write_table(found: Connection, out: TextIO) -> None:
@@ -59,8 +59,8 @@ def write_csv(found: Connection, out: TextIO) -> None:
 
     def field(value: Any) -> str:
         text = "" if value is None else _text(value)
-        if not _is_number(value) and text.lstrip().startswith(_FORMULA_STARTS):
-            text = f"'{text}"
+        if not _is_number(value):
+            text = as_cell(text)
         return spelt_out(text) if on_terminal else text
 
     writer = csv.writer(out)

@@ -56,7 +56,8 @@ def _files(folder: Path) -> set[str]:
 
 
 def _write(catalog: Catalog, renderer: Renderer, draft: Path) -> None:
-    shutil.copytree(STATIC, draft / "static", copy_function=shutil.copyfile)
+    only_served = shutil.ignore_patterns("label.js")
+    shutil.copytree(STATIC, draft / "static", ignore=only_served, copy_function=shutil.copyfile)
     for page in _every_page(catalog):
         for language in renderer.languages:
             file = draft / language.prefix / page.path

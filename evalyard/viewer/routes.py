@@ -16,9 +16,9 @@ def find(catalog: Catalog, path: str) -> Page:
         case ["experiments", name, "index.html"]:
             return experiment.page(catalog, _named(name, catalog.experiments))
         case ["runs", run_id, name, "index.html"]:
-            return run.page(catalog, _entry(catalog, run_id, name))
+            return run.page(catalog, entry_named(catalog, run_id, name))
         case ["runs", run_id, name, eval_name, _]:
-            entry = _entry(catalog, run_id, name)
+            entry = entry_named(catalog, run_id, name)
             [attempts] = catalog.attempts(entry, [_eval_id(catalog, entry, eval_name)])
             for result in attempts:
                 if path.endswith(f"/{result.attempt}.html"):
@@ -26,7 +26,7 @@ def find(catalog: Catalog, path: str) -> Page:
         case ["compare", "index.html"]:
             return compare.choice_page(catalog)
         case ["compare", run_a, name_a, run_b, name_b, *rest, "index.html"] if len(rest) < 2:
-            a, b = _entry(catalog, run_a, name_a), _entry(catalog, run_b, name_b)
+            a, b = entry_named(catalog, run_a, name_a), entry_named(catalog, run_b, name_b)
             if not rest:
                 return compare.page(catalog, a, b)
             for page in compare.pair_pages(catalog, a, b, [_eval_id(catalog, b, rest[0])]):
@@ -34,7 +34,7 @@ def find(catalog: Catalog, path: str) -> Page:
     raise NotFound(path)
 
 
-def _entry(catalog: Catalog, run_name: str, name: str) -> CatalogEntry:
+def entry_named(catalog: Catalog, run_name: str, name: str) -> CatalogEntry:
     entries = catalog.experiments[_named(name, catalog.experiments)]
     by_id = {entry.run_id: entry for entry in entries}
     return by_id[_named(run_name, by_id)]

@@ -2,7 +2,8 @@
 
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import uvicorn
 from starlette.applications import Starlette
@@ -17,6 +18,7 @@ from evalyard.model.errors import StoreError, UsageError
 from evalyard.results.store.writer import Store
 from evalyard.viewer import paths, routes
 from evalyard.viewer.catalog import Catalog
+from evalyard.viewer.labelling import LabelQueue
 from evalyard.viewer.pages.page import NotFound, Page
 from evalyard.viewer.rendering import POLICY, STATIC, Renderer
 
@@ -38,6 +40,7 @@ def serve(store: Store, renderer: Renderer, port: int | None, ready: Callable[[s
         routes=[
             Mount("/static", StaticFiles(directory=STATIC)),
             Route("/pulse", site.pulse),
+            *LabelQueue(site.catalog, renderer).routes(),
             Route("/{path:path}", site.page),
         ],
         # Another site could otherwise read the store through a name that it points at loopback.
@@ -68,6 +71,12 @@ class _Site:
         self._renderer = renderer
         self._catalog = Catalog(store)
         self._turn = threading.Lock()
+
+    @contextmanager
+    def catalog(self) -> Iterator[Catalog]:
+        with self._turn:
+            self._catalog = self._catalog.refreshed()
+            yield self._catalog
 
     def pulse(self, request: Request) -> Response:
         return PlainTextResponse(self._store.stamp())

@@ -85,7 +85,7 @@ def rate_interval(scores: Scores) -> tuple[float, float]:
     attempts = sum(score.attempts * n for score, n in scores.items())
     mean, squares = _moments(scores)
     if attempts == evals:
-        return _wilson(mean, evals, Z95)
+        return wilson(mean, evals, Z95)
     return _share_interval(mean, squares, evals, attempts)
 
 
@@ -97,10 +97,11 @@ def _share_interval(mean: float, squares: float, evals: int, most: float) -> tup
         # Near 0% or 100% the spread hangs on a few rare evals, which a sample can easily miss.
         trust = 2 * min(mean, 1 - mean) * (evals - 1)
         spread = min(1, (trust * observed + DOUBT) / (trust + DOUBT))
-    return _wilson(mean, min(most, evals / spread), _student95(evals - 1 + DOUBT))
+    return wilson(mean, min(most, evals / spread), _student95(evals - 1 + DOUBT))
 
 
-def _wilson(rate: float, size: float, z: float) -> tuple[float, float]:
+def wilson(rate: float, size: float, z: float) -> tuple[float, float]:
+    """Wilson's interval for a rate in this many trials, `z` standard errors to each side."""
     centre = (rate + z * z / (2 * size)) / (1 + z * z / size)
     half = z * sqrt(rate * (1 - rate) / size + (z / (2 * size)) ** 2) / (1 + z * z / size)
     return (centre - half if rate > 0 else 0.0), (centre + half if rate < 1 else 1.0)

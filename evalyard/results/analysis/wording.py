@@ -7,6 +7,7 @@ from evalyard.model.against import BaseComparison, Bisection
 from evalyard.model.comparison import Comparison
 from evalyard.model.scores import COST, PASS_RATE, Bound, Interval, ScoreChange
 from evalyard.model.summary import ExperimentSummary
+from evalyard.runtime.secrets import clip
 
 Words = Mapping[str, str]
 NAMED = 10
@@ -39,6 +40,9 @@ ENGLISH: Words = {
     "bound_unchecked": "Bound not checked: none of the selected evals recorded {name}.",
     "at_least": "at least",
     "at_most": "at most",
+    "corrected": "{name}: judged rate {judged}, corrected rate {rate} (95% interval {low} to "
+    "{high}; random labels: {labels}).",
+    "unavailable": "{name}: {scored} scored, {unavailable} unavailable. Most often: {reason}",
     "new_failure": "{id} failed an assertion that was not accepted: {assertions}",
     "confirm_attempts": "Reruns made to confirm, which count in no rate: {count}.",
     "confirmed": "Confirmed regressions: {ids}. Each stays one until it passes or "
@@ -145,6 +149,7 @@ def summary_sentences(summary: ExperimentSummary, words: Words = ENGLISH) -> lis
     }
     return [
         _rate(summary, words),
+        *_judges(summary, words),
         *(_bound(bound, summary, words) for bound in summary.bounds),
         *(base_sentences(base, words) if base else ()),
         *_findings(summary, words),
@@ -163,6 +168,22 @@ def _rate(summary: ExperimentSummary, words: Words) -> str:
     for k, rate in summary.pass_at_k.items():
         return words["early_exit"].format(k=k, rate=percent(rate), **beside)
     return words["early_exit_unfinished" if summary.evals else "no_rate"]
+
+
+def _judges(summary: ExperimentSummary, words: Words) -> Iterator[str]:
+    for judge in summary.judges:
+        if judge.judged_rate is not None and judge.corrected_rate is not None and judge.ci95:
+            yield words["corrected"].format(
+                name=judge.name,
+                judged=percent(judge.judged_rate),
+                rate=percent(judge.corrected_rate),
+                low=percent(judge.ci95[0]),
+                high=percent(judge.ci95[1]),
+                labels=judge.random_labels,
+            )
+    for name, one in islice(summary.unavailable.items(), NAMED):
+        reason = clip(" ".join(one.reason.split()), 400)
+        yield words["unavailable"].format(**dict(one, name=name, reason=reason))
 
 
 def _bound(bound: Bound, summary: ExperimentSummary, words: Words) -> str:

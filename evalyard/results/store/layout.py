@@ -26,6 +26,14 @@ def parquet_file(table: str, run_id: str, experiment: str) -> str:
     return f"{RESULTS}/{table}/{stem}.parquet"
 
 
+def labels_file(run_id: str, unique: str) -> str:
+    return f"{RESULTS}/labels/{_quoted(run_id)}.{unique}.parquet"
+
+
+def samples_folder(run_id: str) -> str:
+    return f"samples/{_quoted(run_id)}"
+
+
 def run_of(name: str) -> str:
     """The id of the run that a Parquet file belongs to."""
     return unquote(name.rpartition("/")[2].partition(".")[0])

@@ -19,7 +19,7 @@ from evalyard.results.store import lineage, side_files
 from evalyard.results.store.backends.protocol import reporting
 from evalyard.results.store.engine import Connection, borrow, connect
 from evalyard.results.store.rows import Row, Rows, assemble
-from evalyard.results.store.schema import ATTEMPT_TABLES, TABLES
+from evalyard.results.store.schema import ATTEMPT_TABLES, VIEWS
 from evalyard.results.store.snapshot import Snapshot
 from evalyard.results.store.writer import Store
 
@@ -80,7 +80,7 @@ class Results:
     @property
     def connection(self) -> Connection:
         """DuckDB, with a view for each table."""
-        return self._with_views(TABLES)
+        return self._with_views(VIEWS)
 
     def execute(self, query: str, parameters: object = None) -> Connection:
         """A file of the store that cannot be read is a `StoreError`; other errors are DuckDB's."""
@@ -120,6 +120,10 @@ class Results:
     def run_ids(self) -> list[str]:
         """Oldest first. It opens no file."""
         return self._snapshot.run_ids()
+
+    def has_labels(self, run_id: str) -> bool:
+        """It opens no file."""
+        return bool(self._snapshot.files("labels", [run_id]))
 
     def resolve(self, ref: str) -> str:
         """The id of the run meant by `latest`, `previous`, an id or the start of one."""
@@ -226,7 +230,7 @@ class Results:
 
 def _tables_in(query: str) -> Collection[str]:
     """The tables that a query may mean. One that names none, like `show tables`, means all."""
-    return set(re.findall(r"\w+", query.lower())) & TABLES.keys() or TABLES
+    return set(re.findall(r"\w+", query.lower())) & VIEWS.keys() or VIEWS
 
 
 def _matching(**wanted: str | Collection[str] | None) -> tuple[str, dict[str, object]]:

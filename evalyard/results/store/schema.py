@@ -18,6 +18,7 @@ from evalyard.model.evidence import (
     ToolCall,
     TurnRecord,
 )
+from evalyard.model.labels import Label
 from evalyard.model.model_call import ModelCall
 from evalyard.model.run import RunRecord, RunSettings
 from evalyard.model.turn import Turn
@@ -122,3 +123,6 @@ TABLES = {
     "runs": Table(("run_id", "experiment"), _columns(RunRecord, RunSettings)),
 }
 ATTEMPT_TABLES = tuple(name for name, table in TABLES.items() if "attempt" in table.key)
+LABELS = Table(("label_id",), _columns(Label))
+"""People write these after a run, so they pass through no journal."""
+VIEWS = TABLES | {"labels": LABELS}

@@ -32,17 +32,23 @@ class Snapshot:
         stored = (layout.run_of(entry.name) for entry in self._files.get("runs", ()))
         return sorted({*stored, *(journal.run.run_id for journal in self._journals)})
 
+    def files(self, table: str, run_ids: Collection[str] | None) -> list[Entry]:
+        """The table's Parquet files: those of these runs, or of all."""
+        entries = self._files.get(table, ())
+        return [one for one in entries if run_ids is None or layout.run_of(one.name) in run_ids]
+
     def select(self, table: str, run_ids: Collection[str] | None) -> str:
         """SQL for the table's rows: those of these runs, or of all."""
+        if table == "labels":
+            rows = staging.select(table, self._place.fetch(self.files(table, run_ids)), [])
+            return f"select distinct on (label_id) * from ({rows}) order by labelled_at desc"
         journals = [one for one in self._journals if run_ids is None or one.run.run_id in run_ids]
         # Only the files of runs that have a journal need to be checked against one.
         journalled = {journal.run.run_id for journal in journals}
         settled: list[Entry] = []
         reopened: list[Entry] = []
-        for entry in self._files.get(table, ()):
-            run_id = layout.run_of(entry.name)
-            if run_ids is None or run_id in run_ids:
-                (reopened if run_id in journalled else settled).append(entry)
+        for entry in self.files(table, run_ids):
+            (reopened if layout.run_of(entry.name) in journalled else settled).append(entry)
         parts = [staging.select(table, self._place.fetch(settled), [])]
         if journals:
             parts.append(staging.select(table, self._place.fetch(reopened), journals))

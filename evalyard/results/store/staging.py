@@ -13,7 +13,7 @@ from evalyard.results.store.engine import file_list, literal
 from evalyard.results.store.formats import stored_rows
 from evalyard.results.store.journal import current_lines, is_of_attempt
 from evalyard.results.store.rows import run_row
-from evalyard.results.store.schema import ATTEMPT_TABLES, TABLES
+from evalyard.results.store.schema import ATTEMPT_TABLES, TABLES, VIEWS
 
 _MIN_BUFFER = 1 << 20
 
@@ -73,7 +73,7 @@ def select(table: str, files: Sequence[Path], journals: Sequence[Staged]) -> str
 
 def _no_rows(table: str) -> str:
     """Fixes the columns and their order, and supplies those that older files lack."""
-    columns = (f'null::{kind} as "{name}"' for name, kind in TABLES[table].columns.items())
+    columns = (f'null::{kind} as "{name}"' for name, kind in VIEWS[table].columns.items())
     return f"select {', '.join(columns)} where false"
 
 

@@ -73,7 +73,8 @@ class Store:
     def stamp(self) -> str:
         """Text that changes when the content does, or a run dies. It is cheap enough to poll."""
         with reporting(self.place, "read"):
-            files = [*map(self.place.entries, (layout.JOURNALS, f"{layout.RESULTS}/runs"))]
+            folders = (layout.JOURNALS, f"{layout.RESULTS}/runs", f"{layout.RESULTS}/labels")
+            files = [*map(self.place.entries, folders)]
             live = [*map(self.place.is_live, layout.journals(self.place))]
         return digest(repr((files, live)))
 

@@ -1,5 +1,6 @@
 """One experiment's part in a run."""
 
+from evalyard.results.analysis.judged import has_judged
 from evalyard.viewer import paths, standings
 from evalyard.viewer.catalog import Catalog, CatalogEntry
 from evalyard.viewer.grid import Grid
@@ -14,6 +15,7 @@ def page(catalog: Catalog, entry: CatalogEntry) -> Page:
         "summary": summary,
         "run": summary.run,
         "grid": Grid(catalog.results, entry.experiment, standings.in_run(catalog, entry)),
+        "has_judges": has_judged(catalog.results, entry.run_id, entry.experiment),
         "previous": previous(catalog, entry),
         "older": entries[at - 1] if at else None,
         "newer": next(iter(entries[at + 1 :]), None),
