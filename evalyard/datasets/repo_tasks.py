@@ -1,21 +1,26 @@
 """Turns a file of tasks in SWE-bench's format into evals."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from evalyard.adapters.context import AgentContext
 from evalyard.authoring.definitions import Eval
+from evalyard.authoring.locations import SourceLocation
+from evalyard.authoring.verify_request import VerifyRequest
 from evalyard.datasets.files import StrPath
 from evalyard.datasets.repo_task import DEFAULT_COMMAND, RepoTask, TaskFiles, git_dir_of, task_files
 from evalyard.datasets.rows import load_rows
 from evalyard.model.checking import build
 from evalyard.model.errors import AuthoringError, UsageError
+from evalyard.model.events import Loc
 from evalyard.model.turn import TurnInput
 from evalyard.runtime.digest import digest
 from evalyard.runtime.inputs import tracking
-from evalyard.runtime.root import project_root
+from evalyard.runtime.root import project_relative, project_root
 from evalyard.runtime.threads import in_thread
+from evalyard.sandboxes.commands import CommandOptions
 from evalyard.sandboxes.protocol import Backend
 from evalyard.sandboxes.sandbox import Sandbox
 
@@ -62,14 +67,15 @@ def load_repo_tasks(
         rows = load_rows(path, RepoTask)
     if not rows:
         raise UsageError(f"{path} holds no task.")
-    options = {"fresh": fresh, "timeout": test_timeout}
+    file = project_relative(project_root() / path)
     evals: dict[str, Eval] = {}
-    for row in rows:
+    for number, row in enumerate(rows, 1):
         if row.instance_id in evals:
             raise UsageError(f"{path}: the instance_id {row.instance_id!r} occurs twice.")
         overrides = {"test_command": command, "test_report": report}
         task = row.model_copy(update={name: it for name, it in overrides.items() if it})
-        trial = RepoTrial(task, repos, prompt, options)
+        place = Loc(file=file, line=number if file.endswith(".jsonl") else 1)
+        trial = RepoTrial(task, place, repos, prompt, fresh, test_timeout)
         fields = {
             "setup": trial.setup,
             "test": trial.test,
@@ -84,20 +90,16 @@ def load_repo_tasks(
     return evals
 
 
+@dataclass(frozen=True)
 class RepoTrial:
-    """A task's `setup`, `test` and `solution`. `options` go to `verify`."""
+    """A task's `setup`, `test` and `solution`, with the arguments of `load_repo_tasks`."""
 
-    def __init__(
-        self,
-        task: RepoTask,
-        repos: StrPath | Mapping[str, StrPath] | None,
-        prompt: str,
-        options: Mapping[str, Any],
-    ) -> None:
-        self._task = task
-        self._repos = repos
-        self._prompt = prompt
-        self._options = options
+    task: RepoTask
+    row: Loc
+    repos: StrPath | Mapping[str, StrPath] | None
+    prompt: str
+    fresh: bool
+    test_timeout: float
 
     async def setup(self, sandbox: Sandbox | None) -> None:
         if sandbox is None:
@@ -108,27 +110,28 @@ class RepoTrial:
         await (await self._files()).check_out(sandbox)
 
     async def test(self, t: "EvalContext") -> None:
-        task, files = self._task, await self._files()
-        await t.send(self._prompt.replace("{problem_statement}", task.problem_statement))
+        task, files = self.task, await self._files()
+        await t.send(self.prompt.replace("{problem_statement}", task.problem_statement))
         names = task.FAIL_TO_PASS + task.PASS_TO_PASS
         command = files.command(task.test_command or DEFAULT_COMMAND, names)
         report = task.test_report or None
-        await t.sandbox.verify(
-            files.tests, command, report=report, must_pass=names, **self._options
-        )
+        options: CommandOptions = {"timeout": self.test_timeout}
+        request = VerifyRequest(command, report, names, (), self.fresh, False, (), options)
+        # A failure then points to the row, where the public call would point to this line.
+        await t.sandbox._verify(files.tests, request, SourceLocation(self.row, task.instance_id))
 
     async def solve(self, input: TurnInput, ctx: AgentContext) -> str:
         await (await self._files()).apply_fix(ctx.sandbox)
         return "Applied the task's patch."
 
     async def _files(self) -> TaskFiles:
-        task = self._task
+        task = self.task
         return await in_thread(
             task_files, self._clone(), task.base_commit, task.patch, task.test_patch
         )
 
     def _clone(self) -> Path:
-        repo, repos = self._task.repo, self._repos
+        repo, repos = self.task.repo, self.repos
         if isinstance(repos, Mapping):
             places = [Path(repos.get(repo, repo))]
         elif repos is not None:

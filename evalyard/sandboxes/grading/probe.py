@@ -293,7 +293,8 @@ class Witness:
         """Whether the function ran to its end. Under a profiler, that is taken on trust."""
         frame, self._frame = self._frame, None
         if frame is not None:
-            return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+            last: str = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+            return last.startswith("RETURN")
         if not self._blind:
             sys.setprofile(None)
         return self._blind
