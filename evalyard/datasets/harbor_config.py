@@ -17,7 +17,7 @@ from pydantic import (
 
 from evalyard.model.base import StoredModel
 from evalyard.sandboxes.backends.compose_file import MAIN
-from evalyard.sandboxes.network.hosts import checked_host
+from evalyard.sandboxes.network.hosts import ANY_HOST, checked_host
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
 Hosts = tuple[str, ...] | None
@@ -25,6 +25,7 @@ Hosts = tuple[str, ...] | None
 User = Annotated[
     str | None, BeforeValidator(lambda user: "root" if user in (0, "0") else str(user))
 ]
+_OWN_ADDRESSES = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "::/64", "fe80::/10")
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 
@@ -35,10 +36,23 @@ def _megabytes(size: Any) -> int:
     return int(float(found[1]) * _MEGABYTES[found[2]])
 
 
-def _a_host(entry: str) -> str:
-    if ":" in entry:
-        ip_network(entry.strip())  # Harbor takes no port, so this can only be IPv6.
-    return checked_host(entry)
+def _for_the_proxy(entries: tuple[str, ...]) -> tuple[str, ...]:
+    """The proxy runs on this host, whose own addresses are not the task's to open."""
+    hosts = []
+    for entry in (entry.strip().lower().rstrip(".") for entry in entries):
+        try:
+            network = ip_network(entry)
+        except ValueError:
+            if ":" in entry:
+                raise ValueError("Give hosts with no scheme or port, such as 'pypi.org'") from None
+            if entry.rpartition(".")[2] != "localhost":
+                hosts.append(checked_host(entry))
+        else:
+            if network.prefixlen == 0:
+                hosts.append(ANY_HOST)
+            elif not any(network.overlaps(ip_network(own)) for own in _OWN_ADDRESSES):
+                hosts.append(entry)
+    return tuple(hosts)
 
 
 def _a_folders_name(name: str) -> str:
@@ -54,7 +68,7 @@ class Package(StoredModel):
 
 class NetworkTable(StoredModel):
     network_mode: NetworkMode | None = None
-    allowed_hosts: tuple[Annotated[str, AfterValidator(_a_host)], ...] = ()
+    allowed_hosts: Annotated[tuple[str, ...], AfterValidator(_for_the_proxy)] = ()
 
     def hosts(self, otherwise: Hosts) -> Hosts:
         if self.network_mode is None:

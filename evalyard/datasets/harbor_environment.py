@@ -3,9 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -148,19 +146,7 @@ class Environment:
     async def open_hosts(self, sandbox: "Sandbox", hosts: Hosts) -> None:
         """From now on the sandbox reaches these."""
         if self._has_proxy:
-            entries = [ANY_HOST] if hosts is None else map(_for_the_proxy, hosts)
-            await sandbox.allow_hosts(filter(None, entries))
-
-
-def _for_the_proxy(entry: str) -> str | None:
-    """The proxy runs on this host, whose own addresses are not the task's to open."""
-    with suppress(ValueError):
-        network = ip_network(entry)
-        if network.prefixlen == 0:
-            return ANY_HOST
-        own = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "::/64", "fe80::/10")
-        return None if any(network.overlaps(ip_network(it)) for it in own) else entry
-    return None if entry.rstrip(".").rpartition(".")[2] == "localhost" else entry
+            await sandbox.allow_hosts([ANY_HOST] if hosts is None else hosts)
 
 
 def _compose_file(

@@ -1,6 +1,7 @@
 """Runs a Harbor task as Harbor does: for each step, set up, ask the agent, then verify."""
 
 import asyncio
+import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,7 @@ from evalyard.datasets.harbor_verifier import (
 )
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.model.events import ActionCalled, ActionResult, Loc
+from evalyard.model.scores import BUILT_IN
 from evalyard.model.turn import Turn, TurnInput
 from evalyard.runtime.root import project_relative
 from evalyard.runtime.secrets import clip
@@ -87,10 +89,12 @@ class HarborTrial:
                     await run_tool(sandbox.machine, EMPTY, "/tests", root=True)
                 await self.task.environment.open_hosts(sandbox, step.verifier.hosts)
                 watched = bool(await strays.find())
-                found = await VerifierRun(sandbox, step.verifier, watched=watched).verify()
+                found = await VerifierRun(sandbox, step, watched=watched).verify()
             _record_step(t, step, found, collected)
             done.append(found)
-            missed = (found.rewards.get(name, -1e999) < it for name, it in step.min_reward.items())
+            missed = (
+                found.rewards.get(name, -math.inf) < it for name, it in step.min_reward.items()
+            )
             if found.tampering or any(missed):
                 break
         await become(sandbox.machine, steps[len(done) - 1].user)
@@ -180,7 +184,7 @@ async def _verify_separately(
         await _furnish(sandbox, environment)
         await harbor_artifacts.deliver(sandbox, collected)
         await environment.open_hosts(sandbox, step.verifier.hosts)
-        return await VerifierRun(sandbox, step.verifier, watched=False).verify()
+        return await VerifierRun(sandbox, step, watched=False).verify()
     finally:
         await sandbox.stop()
 
@@ -214,6 +218,8 @@ def _record_rewards(
     """Those that decide are gates, or a step's scores. The rest are metrics, in any unit."""
     for name in sorted(rewards, key=lambda name: name not in deciding(rewards)):
         reward, label = rewards[name], f"{step}/{name}" if step else name
+        if label in BUILT_IN:
+            label = f"verifier/{name}"
         if name in deciding(rewards):
             detail = (
                 f"the verifier gave {reward:g}\n{evidence.detail}".strip() if reward < 1 else ""

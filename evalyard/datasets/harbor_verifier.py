@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalyard.datasets.harbor_artifacts import Collected, become, take
 from evalyard.datasets.harbor_config import ArtifactTable
-from evalyard.datasets.harbor_task import Verifier, ignored_in
+from evalyard.datasets.harbor_task import Step, ignored_in
 from evalyard.model.evidence import HiddenTest, HiddenTestStatus
 from evalyard.runtime.secrets import clip, mask
 from evalyard.sandboxes.tools import run_tool
@@ -67,11 +67,12 @@ async def read_folders(sandbox: "Sandbox", folders: Sequence[Path]) -> list[Memb
 
 
 class VerifierRun:
-    """One use of a verifier. `watched` says that processes of the agent's are still running."""
+    """A step's verifier. `watched` says that processes of the agent's are still running."""
 
-    def __init__(self, sandbox: "Sandbox", verifier: Verifier, *, watched: bool) -> None:
+    def __init__(self, sandbox: "Sandbox", step: Step, *, watched: bool) -> None:
         self._sandbox = sandbox
-        self._verifier = verifier
+        self._verifier = step.verifier
+        self._has_own_user = step.verifier.user != step.user
         self._watched = watched
 
     async def verify(self) -> Verification:
@@ -113,7 +114,7 @@ class VerifierRun:
         if tests:
             await sandbox.upload_members(tests, "/tests")
         await run_tool(machine, "chmod +x /tests/test.sh; :", root=True)
-        if self._watched:
+        if self._watched and self._has_own_user:
             owner = await run_tool(machine, 'printf %s "$(id -u):$(id -g)"')
             await run_tool(machine, _CLOSE, owner.decode(), root=True)
         done = await sandbox.run_shell(_RUN, env=self._verifier.env, timeout=timeout)

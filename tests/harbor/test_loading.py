@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from evalyard.datasets import load_harbor_tasks
 from evalyard.datasets.harbor_artifacts import Collected, _unpack, as_stored
-from evalyard.datasets.harbor_environment import Permissions, _for_the_proxy
+from evalyard.datasets.harbor_config import AgentTable
+from evalyard.datasets.harbor_environment import Permissions
 from evalyard.datasets.harbor_task import ignored_in, read_task
 from evalyard.datasets.harbor_verifier import parse_ctrf, parse_rewards
 from evalyard.model.errors import UsageError
@@ -239,7 +240,7 @@ def test_only_a_prebuilt_task_follows_the_experiment_to_a_provider(load):
 
 def test_an_allowlist_never_opens_this_hosts_own_addresses():
     entries = ["pypi.org", "10.0.0.0/8", "0.0.0.0/0", "localhost", "127.0.0.1", "::1", "64.0.0.0/2"]
-    assert [*filter(None, map(_for_the_proxy, entries))] == ["pypi.org", "10.0.0.0/8", "*"]
+    assert AgentTable(allowed_hosts=entries).allowed_hosts == ("pypi.org", "10.0.0.0/8", "*")
 
 
 def test_nested_ignore_rules_apply_below_their_folder(project):

@@ -68,7 +68,7 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
     late = f"{{ until [ -f asked ]; do sleep 0.1; done; {forge}; sleep 0.1; touch forged; }} &"
     ctrf = {"results": {"tests": [{"name": "test_a", "status": "failed", "duration": 1500}]}}
     report = f"seq 3000; echo '{json.dumps(ctrf)}' > /logs/verifier/ctrf.json; {TEST}"
-    rewards = """echo '{"reward": 0.5, "style": 1}' > /logs/verifier/reward.json"""
+    rewards = """echo '{"reward": 0.5, "total_tokens": 300}' > /logs/verifier/reward.json"""
     tasks = [
         asked("solved", "id -u; pwd; ls /tests /solution; touch done", test=f"{TEST}; exit 1"),
         asked("untouched", "true", test=f"echo There is no /app/done.; {TEST}"),
@@ -138,7 +138,7 @@ def test_harbors_rules_hold_in_a_run(project, docker_image):
     assert said("settings") == ["/srv", "allowed", "default", "[]"]
     assert said("users") == said("image-user") == ["agent"]
     assert (scores("solved"), scores("untouched")) == ({"reward": 1}, {"reward": 0})
-    assert scores("json") == {"reward": 0.5, "style": 1}
+    assert scores("json") == {"reward": 0.5, "verifier/total_tokens": 300}
     assert [change["path"] for change in attempts["solved"]["diff"]] == ["done"]
     assert scores("forger") == {"no_tampering": 0, "reward": 0}
     assert [change["path"] for change in attempts["inherited-workdir"]["diff"]] == ["new"]

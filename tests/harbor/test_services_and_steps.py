@@ -122,8 +122,11 @@ def test_steps_and_what_is_left_after_kill_9(project, docker_api, redis_image):
     assert [turn["session"] for turn in steps["turns"]] == [0, 1]
 
 
-def test_each_phase_has_its_own_hosts(project):
+def test_each_phase_has_its_own_hosts_and_the_agent_its_tools(project):
     phases = """
+        [environment]
+        skills_dir = "skills"
+        mcp_servers = [{name = "m", url = "http://m/sse"}]
         [agent]
         network_mode = "allowlist"
         allowed_hosts = ["allowed.invalid", "localhost"]
@@ -138,6 +141,8 @@ async def allow_hosts(sandbox, hosts, real=Sandbox.allow_hosts):
     await real(sandbox, hosts := list(hosts))
     with open("opened", "a") as file:
         print(hosts, file=file)
+    with open("tools", "w") as file:
+        print(sandbox.skills_dirs, *(it["type"] for it in sandbox.mcp_servers.values()), file=file)
 
 Sandbox.allow_hosts = allow_hosts
 """
@@ -146,3 +151,4 @@ Sandbox.allow_hosts = allow_hosts
     project.write({"evals/h_eval.py": EVALS, "experiments/obedient.py": AGENT + noting})
     project.cli("run")
     assert (project.root / "opened").read_text().split() == ["['*']", "['allowed.invalid']", "[]"]
+    assert (project.root / "tools").read_text() == "['/app/skills'] sse\n"
