@@ -6,9 +6,9 @@ import time
 from benchmarks.rig import serving
 from evalyard.gateway.attempt import AttemptGateway
 from evalyard.gateway.client import Client
+from evalyard.gateway.cost import Prices
 from evalyard.gateway.live import LiveProvider
 from evalyard.gateway.messages import Endpoint, Request
-from evalyard.scoring.cost import Prices
 
 CALLS = 1_000
 

@@ -19,6 +19,7 @@ from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.turns import whole_turn
 from evalyard.adapters.function_tools import FunctionTools
 from evalyard.gateway.messages import Endpoint, Json
+from evalyard.gateway.tokens import combined
 from evalyard.model.base import InputModel
 from evalyard.model.checking import build
 from evalyard.model.errors import AgentError, AuthoringError
@@ -26,7 +27,6 @@ from evalyard.model.events import ActionCalled, ActionResult, Event
 from evalyard.model.turn import InputFile, Turn, TurnInput
 from evalyard.model.usage import Usage
 from evalyard.scoring.arguments import key_variable
-from evalyard.scoring.tokens import combined
 
 Api = Literal["chat", "responses"]
 

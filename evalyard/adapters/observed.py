@@ -11,10 +11,10 @@ from evalyard.gateway.attempt import CallScope
 from evalyard.gateway.call import Call
 from evalyard.gateway.errors import is_account_trouble
 from evalyard.gateway.messages import Json
+from evalyard.gateway.tokens import combined
 from evalyard.model.errors import AgentError
 from evalyard.model.events import ActionCalled, ActionResult, ErrorEvent, Event
 from evalyard.model.turn import Turn
-from evalyard.scoring.tokens import combined
 from evalyard.scoring.turns import last_error, last_message
 
 _UNANSWERED = object()

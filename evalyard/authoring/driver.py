@@ -14,13 +14,13 @@ from evalyard.adapters.context import AgentContext
 from evalyard.authoring.recorder import Recorder, recording
 from evalyard.authoring.replies import describe, read_reply, tidy
 from evalyard.authoring.signals import AdapterFailure, MalformedTurn
+from evalyard.gateway.cost import Prices
 from evalyard.model.events import Event, Loc, Message
 from evalyard.model.evidence import TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.turn import Turn, TurnInput
 from evalyard.model.usage import Usage
 from evalyard.runtime.threads import call
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.transcript import Scope, Transcript
 from evalyard.scoring.turns import cut_short, timed_out_after
 

@@ -11,10 +11,10 @@ from evalyard.adapters.context import AgentContext
 from evalyard.authoring.driver import Driver, Sender, User
 from evalyard.authoring.recorder import Recorder
 from evalyard.authoring.signals import StopTest
+from evalyard.gateway.cost import Prices
 from evalyard.model.evidence import TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.turn import TurnInput
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.display import plural, show
 from evalyard.scoring.transcript import Scope
 from evalyard.scoring.turns import last_error, timed_out_after, was_cut_short

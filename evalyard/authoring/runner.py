@@ -18,12 +18,12 @@ from evalyard.authoring.replay import RecordedAgent, ReplayDriver
 from evalyard.authoring.signals import AdapterFailure as AdapterFailure
 from evalyard.authoring.signals import StopTest
 from evalyard.authoring.signals import TurnFailed as TurnFailed
+from evalyard.gateway.cost import Prices
 from evalyard.model.errors import AuthoringError
 from evalyard.model.evidence import AssertionResult, FileChange, Span, ToolCall, TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage, sum_known
 from evalyard.scoring.activity import summarise_activity
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.grade import Grade
 from evalyard.scoring.judges import Judges
 from evalyard.scoring.turns import was_cut_short

@@ -12,16 +12,16 @@ from datetime import UTC, datetime, timedelta
 from evalyard.gateway.call import Call
 from evalyard.gateway.client import send_once
 from evalyard.gateway.clock import WorkClock
+from evalyard.gateway.cost import Prices
 from evalyard.gateway.formats import format_of
 from evalyard.gateway.live import LiveProvider, error_of
 from evalyard.gateway.messages import Endpoint, Json, Request, Response
 from evalyard.gateway.shared import Allowance, Shared
 from evalyard.gateway.stream_usage import asking_for_usage, refuses_to_be_asked, without_usage
+from evalyard.gateway.tokens import read_usage
 from evalyard.model.errors import AgentError
 from evalyard.model.model_call import ModelCall, Role
 from evalyard.model.usage import Usage, sum_known
-from evalyard.scoring.cost import Prices
-from evalyard.scoring.tokens import read_usage
 
 Provider = Callable[[Call], Awaitable[Response]]
 """Answers a call: a real provider, or recordings in its place."""

@@ -8,6 +8,7 @@ from typing import Self
 from evalyard.gateway import hook
 from evalyard.gateway.attempt import AttemptGateway
 from evalyard.gateway.call import Call
+from evalyard.gateway.cost import Prices
 from evalyard.gateway.live import LiveProvider
 from evalyard.gateway.messages import Response
 from evalyard.gateway.shared import Allowance, Shared
@@ -15,7 +16,6 @@ from evalyard.model.errors import AgentError
 from evalyard.model.settings import RateLimit
 from evalyard.runtime.digest import digest
 from evalyard.runtime.root import evalyard_home
-from evalyard.scoring.cost import Prices
 
 
 class Gateway:

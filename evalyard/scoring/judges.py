@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from evalyard.gateway.attempt import AttemptGateway, standalone_gateway
+from evalyard.gateway.cost import Prices
 from evalyard.model.evidence import Judgement, Material
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import total_usage
 from evalyard.runtime.threads import in_thread
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.display import as_text
 from evalyard.scoring.grade import Grade, Question, scored
 from evalyard.scoring.judge_client import (

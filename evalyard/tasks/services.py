@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from evalyard.adapters.agent import Agent
 from evalyard.adapters.tracing.traces import Traces
+from evalyard.gateway.cost import Prices
 from evalyard.gateway.service import Gateway
 from evalyard.model.errors import UsageError
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
 from evalyard.tasks.watchdog import Watchdog
 

@@ -2,9 +2,9 @@ import pytest
 
 from evalyard import AgentContext
 from evalyard.gateway.attempt import AttemptGateway
+from evalyard.gateway.cost import Prices
 from evalyard.gateway.live import LiveProvider
 from evalyard.model.usage import Price
-from evalyard.scoring.cost import Prices
 from tests.adapters.conftest import serve
 
 __all__ = ["serve"]

@@ -2,9 +2,9 @@
 
 from evalyard import AgentContext, Turn, define_sandbox_agent
 from evalyard.authoring.runner import TestRunner
+from evalyard.gateway.cost import Prices
 from evalyard.model.settings import JudgeSettings
 from evalyard.sandboxes.diff.changes import Changes
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
 
 

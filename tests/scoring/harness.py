@@ -5,9 +5,9 @@ from types import SimpleNamespace
 from evalyard import AgentContext, Turn
 from evalyard.adapters.agent import Agent
 from evalyard.authoring.runner import TestRunner
+from evalyard.gateway.cost import Prices
 from evalyard.model.settings import JudgeSettings
 from evalyard.sandboxes.diff.changes import Changes
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
 from evalyard.scoring.outcome import decide
 from evalyard.testing import scripted_agent

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from evalyard import Usage
+from evalyard.gateway.cost import Prices
+from evalyard.gateway.price_list import PriceList
 from evalyard.model.usage import Price, total_usage
-from evalyard.scoring.cost import Prices
-from evalyard.scoring.price_list import PriceList
 
 M = 10**6
 EACH = Usage(input_tokens=M, output_tokens=M, cache_read_tokens=M, cache_write_tokens=M)
@@ -83,7 +83,7 @@ def test_a_later_run_does_not_load_the_library(home):
     script = f"""
 import sys
 from evalyard import Usage
-from evalyard.scoring.price_list import PriceList
+from evalyard.gateway.price_list import PriceList
 usage = Usage(input_tokens=1000, output_tokens=0)
 print([PriceList().cost(usage, name) for name in {names}], "genai_prices" in sys.modules)
 """

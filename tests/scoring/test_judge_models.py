@@ -7,8 +7,8 @@ from autoevals import ClosedQA
 
 from evalyard import Usage
 from evalyard.expect import from_autoevals
+from evalyard.gateway.cost import Prices
 from evalyard.model.settings import JudgeSettings
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.judges import Judges
 from evalyard.testing import HttpError, ModelReply, ToolUse
 from tests.scoring.harness import attempt

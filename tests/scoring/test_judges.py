@@ -6,9 +6,9 @@ import pytest
 
 from evalyard import AgentError, Usage
 from evalyard.expect import from_autoevals
+from evalyard.gateway.cost import Prices
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Price
-from evalyard.scoring.cost import Prices
 from evalyard.scoring.judge_client import judge_endpoint
 from evalyard.scoring.judges import Judges
 from evalyard.testing import HttpError, ToolUse

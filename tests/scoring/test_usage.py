@@ -10,8 +10,8 @@ from openai.types import CompletionUsage
 from evalyard import Usage
 from evalyard.adapters import from_anthropic_message, from_chat_completion, from_responses
 from evalyard.adapters.coding.acp_parser import prompt_usage
-from evalyard.scoring.cost import Prices
-from evalyard.scoring.tokens import read_usage
+from evalyard.gateway.cost import Prices
+from evalyard.gateway.tokens import read_usage
 
 LOCAL = "http://127.0.0.1:11434/v1"
 
@@ -137,7 +137,7 @@ def test_a_listed_host_has_its_own_price_for_open_weights():
 def test_a_later_run_reads_usage_without_loading_the_library(home):
     script = """
 import sys
-from evalyard.scoring.tokens import read_usage
+from evalyard.gateway.tokens import read_usage
 print(read_usage({"prompt_tokens": 7}).input_tokens, "genai_prices" in sys.modules)
 """
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]

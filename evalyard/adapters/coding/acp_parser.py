@@ -7,6 +7,7 @@ from evalyard.adapters.coding.transcript import Json, read_json_lines
 from evalyard.adapters.converters.reading import text_of
 from evalyard.adapters.converters.statuses import tool_result
 from evalyard.adapters.converters.turns import said
+from evalyard.gateway.tokens import inclusive_usage
 from evalyard.model.events import (
     ActionCalled,
     ActionResult,
@@ -19,8 +20,7 @@ from evalyard.model.events import (
     Thinking,
 )
 from evalyard.model.usage import Usage
-from evalyard.scoring.fields import get
-from evalyard.scoring.tokens import inclusive_usage
+from evalyard.runtime.fields import get
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 _TOOLS_BY_KIND = {

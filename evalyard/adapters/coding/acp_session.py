@@ -17,8 +17,8 @@ from evalyard.adapters.context import AgentContext
 from evalyard.adapters.converters.turns import whole_turn
 from evalyard.model.errors import AgentError
 from evalyard.model.turn import InputResponse, Turn, TurnInput
+from evalyard.runtime.fields import get
 from evalyard.sandboxes.protocol import Process
-from evalyard.scoring.fields import get
 
 if TYPE_CHECKING:
     from evalyard.adapters.coding.acp import AcpSettings

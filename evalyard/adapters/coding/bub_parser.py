@@ -7,6 +7,7 @@ from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines, 
 from evalyard.adapters.converters.reading import arguments
 from evalyard.adapters.converters.turns import said
 from evalyard.gateway.errors import error_for_status, retry_after_seconds
+from evalyard.gateway.tokens import combined, read_usage
 from evalyard.model.errors import AgentError
 from evalyard.model.events import (
     ActionCalled,
@@ -19,8 +20,7 @@ from evalyard.model.events import (
 )
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
-from evalyard.scoring.fields import get
-from evalyard.scoring.tokens import combined, read_usage
+from evalyard.runtime.fields import get
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 _EXIT_CODE = re.compile(r"command exited with code (-?\d+)")

@@ -18,7 +18,7 @@ from evalyard.model.events import (
     SubagentCalled,
     Thinking,
 )
-from evalyard.scoring.fields import first
+from evalyard.runtime.fields import first
 
 _SKILL_FILE = re.compile(r"([\w.-]+)/SKILL\.md")
 

@@ -13,6 +13,7 @@ from evalyard.adapters.coding.codex_items import item_events, skill_load
 from evalyard.adapters.coding.transcript import Json, Reading, read_json_lines, status_of
 from evalyard.adapters.converters.reading import arguments, text_of
 from evalyard.gateway.errors import error_for_status
+from evalyard.gateway.tokens import combined, inclusive_usage
 from evalyard.model.errors import AgentError
 from evalyard.model.events import (
     ActionCalled,
@@ -25,7 +26,6 @@ from evalyard.model.events import (
 )
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
-from evalyard.scoring.tokens import combined, inclusive_usage
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 # Lines that hold no action, or repeat an item.

@@ -13,11 +13,11 @@ from evalyard.adapters.converters.turns import (
     thought,
     whole_turn,
 )
+from evalyard.gateway.tokens import combined, inclusive_usage
 from evalyard.model.events import ActionResult, Event
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
-from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import combined, inclusive_usage
+from evalyard.runtime.fields import first, get
 
 
 def from_ai_sdk(steps: Any) -> Turn:

@@ -6,10 +6,10 @@ from typing import Any
 from evalyard.adapters.converters.reading import need, output_of, plain, refuse_foreign_call
 from evalyard.adapters.converters.statuses import cut_short
 from evalyard.adapters.converters.turns import called, ended, said, thought, whole_turn
+from evalyard.gateway.tokens import combined, read_usage
 from evalyard.model.events import ActionResult, Compaction, Event
 from evalyard.model.turn import Turn
-from evalyard.scoring.fields import get
-from evalyard.scoring.tokens import combined, read_usage
+from evalyard.runtime.fields import get
 
 
 def from_anthropic_message(message: Any, *more: Any) -> Turn:

@@ -14,12 +14,12 @@ from evalyard.adapters.converters.reading import (
 )
 from evalyard.adapters.converters.statuses import cut_short, tool_result
 from evalyard.adapters.converters.turns import called, refused, said, thought, whole_turn
+from evalyard.gateway.tokens import combined, read_usage
 from evalyard.model.events import ActionCalled, ActionResult, Event
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
+from evalyard.runtime.fields import first, get
 from evalyard.scoring.calls import UNKNOWN
-from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import combined, read_usage
 
 
 def from_chat_completion(completion: Any) -> Turn:

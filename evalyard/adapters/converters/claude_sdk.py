@@ -18,7 +18,7 @@ from evalyard.model.events import (
     SubagentCompleted,
 )
 from evalyard.model.turn import Turn
-from evalyard.scoring.fields import first, get
+from evalyard.runtime.fields import first, get
 from evalyard.scoring.tool_names import CODING_TOOLS, normalize_tool_name
 
 _SYNTHETIC = "<synthetic>"

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from evalyard.gateway.tokens import combined, read_usage, remainder
 from evalyard.model.usage import Usage, total_usage
-from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import combined, read_usage, remainder
+from evalyard.runtime.fields import first, get
 
 _THIS_TURN = "model_usage_since_last_result"
 

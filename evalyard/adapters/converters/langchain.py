@@ -15,12 +15,12 @@ from evalyard.adapters.converters.turns import (
     thought,
     whole_turn,
 )
+from evalyard.gateway.tokens import combined, inclusive_usage, read_usage
 from evalyard.model.events import ActionCalled, ActionResult, Event, InputRequested
 from evalyard.model.turn import InputResponse, Turn
 from evalyard.model.usage import Usage
+from evalyard.runtime.fields import first, get
 from evalyard.scoring.calls import UNKNOWN
-from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import combined, inclusive_usage, read_usage
 
 _STOP_KEYS = ("finish_reason", "native_finish_reason", "stop_reason", "stopReason", "done_reason")
 _KINDS = {"assistant": "ai", "AIMessageChunk": "ai", "user": "human"}

@@ -7,7 +7,7 @@ from typing import Any
 from evalyard.adapters.converters.reading import plain
 from evalyard.adapters.converters.turns import APPROVE, REJECT, approval
 from evalyard.model.events import ActionCalled, InputRequest, InputRequested
-from evalyard.scoring.fields import first, get
+from evalyard.runtime.fields import first, get
 
 
 def interrupt_requests(

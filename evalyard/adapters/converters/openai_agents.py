@@ -8,10 +8,10 @@ from evalyard.adapters.converters.reading import need, plain
 from evalyard.adapters.converters.responses import call_id, item_events, response_failure
 from evalyard.adapters.converters.statuses import tool_result
 from evalyard.adapters.converters.turns import approval, whole_turn
+from evalyard.gateway.tokens import combined, read_usage
 from evalyard.model.events import Event, SubagentCalled, SubagentCompleted
 from evalyard.model.turn import Turn
-from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import combined, read_usage
+from evalyard.runtime.fields import first, get
 
 # The SDK marks a failed or refused call only by the text that it hands to the model.
 _TOOL_ERROR = re.compile(

@@ -14,11 +14,11 @@ from evalyard.adapters.converters.turns import (
     thought,
     whole_turn,
 )
+from evalyard.gateway.tokens import combined, inclusive_usage, remainder
 from evalyard.model.events import ActionResult, Compaction, Event, InputRequested
 from evalyard.model.turn import Turn
 from evalyard.model.usage import Usage
-from evalyard.scoring.fields import get
-from evalyard.scoring.tokens import combined, inclusive_usage, remainder
+from evalyard.runtime.fields import get
 
 # How the library answers a call that carries a structured output, which is not an action.
 _OUTPUT_NOTES = ("Final result processed.", "Output tool not used", "Output tool processed")

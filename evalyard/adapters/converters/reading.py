@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from evalyard.scoring.fields import first, get
+from evalyard.runtime.fields import first, get
 
 
 def need(source: Any, name: str, expected: str) -> Any:

@@ -6,10 +6,10 @@ from typing import Any
 from evalyard.adapters.converters.reading import need, output_of, plain, refusal_in, text_of
 from evalyard.adapters.converters.statuses import cut_short, tool_result
 from evalyard.adapters.converters.turns import approval, called, refused, said, thought, whole_turn
+from evalyard.gateway.tokens import read_usage
 from evalyard.model.events import Compaction, Event
 from evalyard.model.turn import Turn
-from evalyard.scoring.fields import first, get
-from evalyard.scoring.tokens import read_usage
+from evalyard.runtime.fields import first, get
 
 _INPUTS = ("arguments", "input", "action", "actions", "operation", "queries", "code")
 _OUTPUTS = ("error", "output", "outputs", "results", "result")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
+from evalyard.gateway.price_list import PriceList
 from evalyard.model.usage import Price, Usage
-from evalyard.scoring.price_list import PriceList
 
 
 class Prices:

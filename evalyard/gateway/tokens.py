@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from evalyard.gateway.price_list import usage_fields
 from evalyard.model.usage import Usage, total_usage
-from evalyard.scoring.fields import first, get
-from evalyard.scoring.price_list import usage_fields
+from evalyard.runtime.fields import first, get
 
 _COUNTS = (
     *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
