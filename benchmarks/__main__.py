@@ -32,6 +32,7 @@ def parts(rig: Rig, peers: Path, repeats: int) -> dict:
         "limit": partial(commands.shared_limit, rig),
         "budget": partial(commands.budget, rig),
         "sandboxes": partial(script, rig, "sandboxes"),
+        "sandbox-gateway": partial(script, rig, "sandbox_gateway"),
         "queries": partial(script, rig, "queries", rig.folder / "year"),
         "viewer": partial(script, rig, "viewer", rig.folder / "viewer"),
         "scale": partial(overhead.scale, rig),

@@ -85,7 +85,9 @@ def test_two_runs_download_the_program_once_into_an_image_without_the_key(
         from evalyard.sandboxes import docker_sandbox
 
         experiment = define_experiment(
-            agent=claude_code_agent(base_url="http://127.0.0.1:8099", api_key_env="DUMMY_KEY"),
+            agent=claude_code_agent(
+                base_url="http://127.0.0.1:8099", api_key_env="DUMMY_KEY", gateway=False
+            ),
             sandbox=docker_sandbox(
                 {docker_image!r}, network=False, build_network="host", env={env!r}
             ),

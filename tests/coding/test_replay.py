@@ -90,7 +90,16 @@ async def test_it_replays_without_the_model_and_a_change_is_caught(program, tmp_
     with ScriptedModel(script_for(program)) as model:
         assert await play(program, model, recording) == "kept\n"
     files.save(tmp_path, ATTEMPT, recorders[0].recording())
-    assert KEY not in (tmp_path / "recordings/experiment/eval/0.json").read_text()
+    path = tmp_path / "recordings/experiment/eval/0.json"
+    assert KEY not in path.read_text()
+    # As if it had been recorded in another year, time zone and kernel.
+    elsewhere, changes = re.subn(
+        r"('s date is |<current_date>|<timezone>|OS Version: Linux )\w+",
+        r"\g<1>1999",
+        path.read_text(),
+    )
+    assert changes >= 2
+    path.write_text(elsewhere)
     monkeypatch.delenv("DUMMY_KEY")
 
     for _ in range(REPLAYS):

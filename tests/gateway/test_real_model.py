@@ -43,11 +43,11 @@ experiment = define_experiment(agent=agent)
 """
 
 
-def test_agents_call_a_tool_and_every_call_is_metered(project, small_model):
+def test_agents_call_a_tool_and_every_call_is_metered_and_can_be_replayed(project, small_model):
     agents = {"chat": CHAT % "chat", "responses": CHAT % "responses", "sdk": SDK}
     project.write({f"experiments/{name}.py": source for name, source in agents.items()})
     project.write({"evals/parcel_eval.py": EVAL, "tool.py": TOOL})
-    project.cli("run", env={"URL": small_model})
+    project.cli("run", "--record", env={"URL": small_model})
 
     attempts = project.rows("attempts")
     assert [one["outcome"] for one in attempts] == ["passed"] * 3
@@ -56,3 +56,7 @@ def test_agents_call_a_tool_and_every_call_is_metered(project, small_model):
         assert [(call["role"], call["status"]) for call in calls] == [("agent", 200)] * 2
         assert sum(call["output_tokens"] for call in calls) == attempt["output_tokens"] > 0
         assert all(0 < call["first_token_s"] <= call["duration_s"] for call in calls)
+
+    project.cli("run", "--replay", "--processes", 2, env={"URL": "http://127.0.0.1:1/v1"})
+    ends = project.rows("attempts", "outcome, output_tokens", "order by run_id, experiment")
+    assert ends[3:] == ends[:3]

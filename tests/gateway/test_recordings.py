@@ -61,6 +61,13 @@ def test_a_tool_s_noise_is_noise_only_in_its_result(old, new):
         ("at 2030-01-04T10:00:00Z", "at 2030-03-09T18:00:00Z", True),
         ("3 passed in 0.12s", "2 passed in 0.12s", True),
         ("1234567 rows", "1234568 rows", True),
+        (
+            "Today's date is 2024-05-15, so be kind.",
+            "Today's date is 2024-05-15, so be curt.",
+            True,
+        ),
+        ("Today's date is 2024-05-15.", "Today's date is 2024-05-16.", True),
+        ("<timezone>Asia/Tokyo</timezone>", "<timezone>Asia/Seoul</timezone>", True),
         ("Arrives in 3s", "Arrives in 4s", True),
         ("total (12", "total (13", True),
         ("-rw-r--r-- 1 a a 3 Jan  4 10:00 x", "-rw-r--r-- 1 a a 4 Jan  4 10:00 x", True),

@@ -21,16 +21,17 @@ _NAMES = (
     r"(evalyard-sandbox-\w+)",
     r"\.evalyard/([0-9a-f]{32})(?=/)",
     rf"/(?:\.claude/projects|claude-\d+)/[\w-]+/({_UUID})",
-    r"(?:agentId: |<task-id>)(\w+)",
+    r"(?:agentId: (?=a[0-9a-f]{16})|<task-id>)(\w+)",
     r"/tool-results/(\w+)",
 )
 _MEASURES = (
-    r"Today's date is ([^\n.]{6,60})",
-    r"<(?:current_date|timezone)>([^<\n]*)",
-    r"(?:OS Version|x-anthropic-billing-header): ([^\n]*)",
+    r"<system-reminder>\nToday's date is (\d{4}-\d\d-\d\d)",
+    r"Today's date is ([^\n.(]{6,40}) \(formatted according to",  # Gemini CLI
+    r"<current_date>([\d-]+</current_date>\s+<timezone>[\w/+-]+)",
+    r"(?: - OS Version|^x-anthropic-billing-header): ([^\n]*)",
     r"127\.0\.0\.1:(\d+/gateway-[0-9a-f]{32})",
     r"<total_tokens>(\d+)",
-    rf"duration_ms(?:: |>)({_SECONDS})",
+    r"duration_ms(?:: |>)(\d+)(?=(?:</duration_ms>)?</usage>)",
 )
 _NAMES_IN_RESULTS = (
     rf"(?<![0-9a-f])({_UUID})",
@@ -43,7 +44,7 @@ _NAMES_IN_RESULTS = (
 _MEASURES_IN_RESULTS = (
     r"\bat 0x([0-9a-f]{6,16})\b",
     rf"(?:passed|failed|errors?|skipped|warnings?|deselected|tests? ran|tests?) in ({_SECONDS})s",
-    rf"(?:Wall time:?|Time:|Duration|[Ff]inished in|[Dd]one in) +({_SECONDS})(?= ?m?s)",
+    rf"(?:Wall time:?|Time: |Duration |[Ff]inished in|[Dd]one in) +({_SECONDS})(?= ?m?s)",
     rf"\(({_SECONDS}) ?ms\)",  # A test's line in Jest, Mocha and Node
     rf"duration_ms ({_SECONDS})",
     rf"{_LINE}(?:ok|FAIL) *(?:\t|\\t)\S+?(?:\t|\\t)({_SECONDS})s",  # go test
