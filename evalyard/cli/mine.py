@@ -116,7 +116,7 @@ def _backend(project: Project, selector: str | None) -> Backend:
     ids = select_experiments(files, selector) if files or selector else []
     default = project.config.sandbox
     backends = {id: load_experiment(files[id]).sandbox or default for id in ids} or {"": default}
-    distinct = {describe(backend): backend for backend in backends.values() if backend}
+    distinct: dict[str, Backend] = {describe(it): it for it in backends.values() if it}
     if not distinct:
         raise UsageError(
             "The tests need a sandbox to run in. Add sandbox=local_sandbox() or docker_sandbox() "
