@@ -21,7 +21,7 @@ from evalyard.model.errors import UsageError
 from evalyard.project.loading import open_project
 from evalyard.project.objects import Selection
 from evalyard.project.plan import Plan, Project, Request
-from evalyard.project.planning import make_plan
+from evalyard.project.planning import check_race, make_plan
 from evalyard.reporters.console import Console
 from evalyard.reporters.returned import DryRun, RunResult
 from evalyard.results.store.run_ids import after_stored_runs
@@ -111,9 +111,13 @@ async def arun(
             placeholder_keys() if asked.replay else nullcontext(),
             open_project(project, or_here=selection.has_objects) as loaded,
         ):
+            if asked.race and (asked.watch or asked.failed):
+                raise UsageError("--race does not go with --watch or --failed.")
             if asked.watch and not asked.dry:
                 return await _watch(loaded, selection, asked, out)
             plan, pending = _plan(loaded, selection, asked)
+            if plan.request.race:
+                check_race(plan)
             if not asked.dry:
                 return await _run(plan, pending, asked, out)
             dry = DryRun(experiments=tuple(each.describe() for each in pending))

@@ -14,9 +14,11 @@ from pydantic import (
     JsonValue,
     StrictBool,
     StrictStr,
+    model_validator,
 )
 
 from evalyard.adapters.agent import Agent
+from evalyard.authoring.matrix import SETTINGS, as_matrix, combinations
 from evalyard.model.base import InputModel
 from evalyard.model.checking import build, checked
 from evalyard.model.errors import UsageError
@@ -109,7 +111,10 @@ class Eval(InputModel):
 
 
 class Experiment(InputModel):
-    """How evals are run: one agent, one model, one set of flags, a repeat count."""
+    """How evals are run: one agent, one model, one set of flags, a repeat count.
+
+    With a `matrix` it stands for a group of experiments, one for each combination of its values.
+    """
 
     agent: Annotated[Agent, BeforeValidator(_an_agent)]
     description: StrictStr | None = None
@@ -132,6 +137,28 @@ class Experiment(InputModel):
     attempt_budget: Amount | None = None
     schedule: Any = None
     confirm: StrictBool = False
+    matrix: Any = None
+    """Each axis's values, in a list or in a dict that names them. The axes `agent`, `model` and
+    `reasoning_effort` set those fields, and any other sets the flag of its name."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_matrix(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("matrix") is None:
+            return fields
+        matrix = as_matrix(fields["matrix"])
+        _, first = next(combinations(matrix))
+        agent = {"agent": first["agent"]} if "agent" in first else {}
+        return {**agent, **fields, "matrix": matrix}
+
+    def cells(self) -> "dict[str, Experiment]":
+        """The experiments that its `matrix` stands for, by name."""
+        cells = {}
+        for name, values in combinations(self.matrix):
+            settings = {key: values.pop(key) for key in SETTINGS if key in values}
+            fields = dict(self) | settings | {"flags": self.flags | values, "matrix": None}
+            cells[name] = build(Experiment, f"define_experiment: the cell {name}", fields)
+        return cells
 
 
 class Config(InputModel):

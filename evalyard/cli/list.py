@@ -23,14 +23,16 @@ def command(
     tag
         Keep the evals that have this tag.
     """
-    from evalyard.project.discovery import discover_evals, experiment_files, load_experiment
+    from evalyard.project.discovery import discover_evals, experiment_files
+    from evalyard.project.experiments import load_experiments
     from evalyard.project.loading import load_project
     from evalyard.project.planning import filter_cases
 
     out = reserve_stdout() if as_json else sys.stdout
     loaded = load_project(project)
     cases = filter_cases(discover_evals(loaded), filters, tag or ())
-    experiments = {id: load_experiment(path) for id, path in experiment_files(loaded).items()}
+    defined = load_experiments(loaded, list(experiment_files(loaded)))
+    experiments = {id: one.definition for id, one in defined.items()}
     if as_json:
         listing = {
             "evals": [

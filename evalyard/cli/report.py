@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from evalyard.cli.options import ByOption, JsonOption, ProjectOption, RunArgument
 from evalyard.model.summary import ExperimentSummary
-from evalyard.reporters import score_tables
+from evalyard.reporters import leaderboard, score_tables
 from evalyard.reporters.overview import fit
 from evalyard.results.analysis.summary import summarise
 from evalyard.results.analysis.wording import name_some
@@ -22,7 +22,7 @@ def command(
     run: RunArgument = "latest",
     /,
     *,
-    experiment: Annotated[str | None, Parameter(help="Only this experiment of the run.")] = None,
+    experiment: Annotated[str | None, Parameter(help="Only this experiment or group.")] = None,
     by: ByOption = None,
     as_json: JsonOption = False,
     project: ProjectOption = None,
@@ -32,8 +32,12 @@ def command(
         summary = summarise(results, *locate(results, run, experiment), by=by)
     if as_json:
         print(summary.model_dump_json(ensure_ascii=True))
-    else:
-        print("\n\n".join(map(_text, summary.experiments)))
+        return 0
+    told = summary.experiments if by else leaderboard.in_full(summary)
+    print("\n\n".join(map(_text, told)) or f"Run {summary.run_id}")
+    if summary.leaderboard:
+        table, sentences = leaderboard.render(summary, None)
+        print(f"{table}\n\n{fit(sentences, sys.stdout)}")
     return 0
 
 

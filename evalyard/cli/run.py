@@ -28,6 +28,7 @@ def command(
     dry: bool = False,
     confirm: bool | None = None,
     against: str | None = None,
+    race: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     watch: bool = False,
     processes: int | None = None,
     work_pool: str | None = None,
@@ -45,17 +46,17 @@ def command(
     Parameters
     ----------
     selector
-        An experiment's id, or a folder of experiments.
+        An experiment's id, or a group: a folder of experiments or a matrix.
     filters
         Eval ids, or their beginnings.
     runs
         Attempts per eval.
     max_concurrency
-        Attempts at once, per experiment.
+        Attempts at once, for each experiment, matrix or race.
     timeout
         Seconds per attempt.
     budget
-        US dollars that each experiment may spend.
+        US dollars that each experiment, matrix or race may spend.
     early_exit
         Stop an eval's other attempts once one passes.
     tag
@@ -74,6 +75,8 @@ def command(
         Rerun what did worse than its history, to tell a regression from flakiness.
     against
         Fail only on what is worse than on this git ref, stored run or other experiment.
+    race
+        Drop a group's experiments as they fall behind, on the pass rate or the metric named.
     watch
         Stay, and rerun what a saved file affects.
     processes
@@ -99,9 +102,10 @@ def command(
     for name in ("selector", "filters"):
         del options[name]
     options["json"] = options.pop("as_json")
-    if resume is not None:
-        if len(resume) > 1:
-            raise UsageError("--resume takes one run at most.")
-        options["resume"] = resume[0] if resume else True
+    for name, noun, values in (("resume", "run", resume), ("race", "metric", race)):
+        if values is not None:
+            if len(values) > 1:
+                raise UsageError(f"--{name} takes one {noun} at most.")
+            options[name] = values[0] if values else True
     with redirect_stdout(reserve_stdout() if as_json else sys.stdout):
         return int(api.run(selector, filters or None, **options).exit_code)

@@ -10,7 +10,7 @@ def command(selector: str | None = None, /, *, project: ProjectOption = None) ->
     Parameters
     ----------
     selector
-        An experiment's id, or a folder of experiments.
+        An experiment's id, or a group.
     """
     import os
 
@@ -30,6 +30,5 @@ def command(selector: str | None = None, /, *, project: ProjectOption = None) ->
         if server:
             print(f"Prefect is at {server.url}")
             print('To point the `prefect` command at it: eval "$(evalyard server env)"')
-        experiments = {each.id: each.definition for each in plan.experiments}
-        serve(plan.project, experiments, lambda text: print(printable(text), flush=True))
+        serve(plan, lambda text: print(printable(text), flush=True))
     return 0

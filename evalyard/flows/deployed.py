@@ -29,10 +29,10 @@ def experiment_flow(
     budget: float | None = None,
     project: str | None = None,
 ) -> State[Any]:
-    """Runs one experiment. It completes only when `evalyard run` would exit 0.
+    """Runs one experiment or matrix. It completes only when `evalyard run` would exit 0.
 
     Args:
-        experiment: The experiment's id.
+        experiment: The experiment's id, or the name of a matrix.
         evals: Eval ids, or their beginnings.
         tags: Keep the evals that have one of these tags.
         runs: Attempts per eval.

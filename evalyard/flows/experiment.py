@@ -1,7 +1,9 @@
 """The flow `evalyard-experiment`: one experiment's part in a run."""
 
 import asyncio
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +22,10 @@ from evalyard.flows.orphans import FLOW_NAME, close_flow_runs
 from evalyard.flows.recorder import ExperimentRecorder
 from evalyard.flows.scheduler import Scheduler
 from evalyard.flows.stops import INTERRUPTED, Budget
+from evalyard.flows.sweep import Sweep
 from evalyard.model.errors import UsageError
 from evalyard.model.summary import RunSummary
+from evalyard.reporters import leaderboard
 from evalyard.runtime import signals
 from evalyard.runtime.owners import owner
 from evalyard.runtime.terminal import printable
@@ -42,7 +46,9 @@ class ExperimentRun:
         interrupts: Interrupts,
         events: EventSink,
         follow_up: "FollowUp | None",
+        sweep: Sweep | None,
     ) -> None:
+        self.sweep = sweep
         self.follow_up = follow_up
         self.recorder = recorder
         self.services = services
@@ -55,10 +61,18 @@ class ExperimentRun:
             events,
             recorder,
             concurrency=settings.max_concurrency,
-            budget=Budget(settings.budget, recorder.pending.spent),
+            budget=sweep.budget if sweep else Budget(settings.budget, recorder.pending.spent),
         )
+        self.seat = sweep.seat(self.scheduler) if sweep else None
         self.stored: asyncio.Future[Exception | None] = asyncio.Future()
         """Done once all that is left is to tell Prefect. It holds the error, if there was one."""
+
+    def alone(self) -> AbstractAsyncContextManager[None]:
+        """Waits until no other cell of its sweep makes attempts, and keeps it so."""
+        if self.sweep is None or self.seat is None:
+            return nullcontext()
+        self.seat.leave()
+        return self.sweep.alone()
 
     def progress(self) -> float:
         return 1 - len(self.recorder.open) / self.recorder.experiment.attempts
@@ -73,9 +87,12 @@ async def experiment_flow(run: ExperimentRun) -> State[Any]:
     try:
         url = url_for(flow_run)
         recorder.update(flow_run_id=str(flow_run.id), flow_run_url=url)
-        run.services.notice(f"{experiment.id} in Prefect: {url or flow_run.name}")
-        async with monitoring(flow_run.id, run.progress, run.interrupts.interrupt):
-            await declare_limits(experiment, run.services.notice_once)
+        if not run.sweep:
+            run.services.notice(f"{experiment.id} in Prefect: {url or flow_run.name}")
+        flows = len(run.services.plan.experiments)
+        async with monitoring(flow_run.id, run.progress, run.interrupts.interrupt, flows):
+            if not run.sweep:
+                await declare_limits(experiment, run.services.notice_once)
             with run.interrupts.calling(partial(scheduler.halt, INTERRUPTED)):
                 await _make_planned_attempts(run)
                 if not scheduler.stop:
@@ -96,6 +113,9 @@ async def experiment_flow(run: ExperimentRun) -> State[Any]:
 
 def final_state(summary: RunSummary) -> State[Any]:
     message = " ".join(sentence for part in summary.experiments for sentence in part.sentences)
+    message = " ".join(leaderboard.sentences(summary)) or message
+    if all(part.run.status == "eliminated" for part in summary.experiments):
+        return Cancelled(name="Eliminated", message=summary.experiments[0].run.stop_message)
     if any(part.run.status == "interrupted" for part in summary.experiments):
         return Cancelled(message=message)
     return Completed(message=message) if summary.exit_code == 0 else Failed(message=message)
@@ -105,7 +125,10 @@ async def _make_planned_attempts(run: ExperimentRun) -> None:
     if run.services.plan.request.shards:
         from evalyard.flows.sharding.dealer import ShardDealer
 
-        await ShardDealer(run.recorder, run.scheduler, run.services, run.interrupts).run()
+        async with run.alone():
+            await ShardDealer(run.recorder, run.scheduler, run.services, run.interrupts).run()
+    elif run.sweep:
+        await run.scheduler.run(sorted(run.recorder.rest, key=run.sweep.place_of), slots=run.seat)
     else:
         await run.scheduler.run(run.recorder.rest)
     await run.scheduler.cancel_dropped(run.recorder.rest)
@@ -116,7 +139,8 @@ async def _follow_up(run: ExperimentRun) -> None:
         from evalyard.flows.reruns import Reruns, confirm
 
         reruns = Reruns(run.recorder, run.scheduler, run.services, run.interrupts, run.events)
-        await (run.follow_up or confirm)(reruns)
+        async with run.alone():
+            await (run.follow_up or confirm)(reruns)
 
 
 async def run_experiments(
@@ -126,25 +150,54 @@ async def run_experiments(
     events: EventSink,
     follow_up: "FollowUp | None",
 ) -> None:
-    """Runs the flow once for each experiment, side by side, until all are stored."""
+    """Runs the flow once for each experiment that has work, side by side, until all are stored."""
     tidying = asyncio.create_task(best_effort(asyncio.gather(close_flow_runs(), events.tidy())))
     warming = asyncio.create_task(in_thread(_warm_duckdb))
-    runs = [
-        ExperimentRun(recorder, services, interrupts, events, follow_up) for recorder in recorders
-    ]
+    groups = defaultdict(list)
+    for recorder in recorders:
+        groups[recorder.experiment.payer].append(recorder)
+
+    async def run_group(group: list[ExperimentRecorder]) -> None:
+        sweep = Sweep(group, services) if len(group) > 1 else None
+        busy = (recorder for recorder in group if recorder.pending.has_work)
+        runs = [ExperimentRun(one, services, interrupts, events, follow_up, sweep) for one in busy]
+        await (_run_sweep(sweep, runs) if sweep else _side_by_side(map(_run_experiment, runs)))
+
     if services.plan.request.max_concurrency == 1:
-        for run in runs:
-            await _run_experiment(run)
+        for group in groups.values():
+            await run_group(group)
     else:
-        for error in await asyncio.gather(*map(_run_experiment, runs), return_exceptions=True):
-            if error is not None:
-                raise error
+        await _side_by_side(map(run_group, groups.values()))
     await asyncio.gather(tidying, warming)
+
+
+async def _side_by_side(work: Iterable[Awaitable[None]]) -> None:
+    """An error is raised only when all have ended, so that it loses no other's results."""
+    for error in await asyncio.gather(*work, return_exceptions=True):
+        if error is not None:
+            raise error
+
+
+async def _run_sweep(sweep: Sweep, runs: Sequence[ExperimentRun]) -> None:
+    async def run_cell(run: ExperimentRun) -> None:
+        try:
+            await _run_experiment(run)
+        finally:
+            if run.seat:  # Or the others would wait for a cell that never began.
+                run.seat.leave()
+
+    async with sweep.holding_limits():
+        work = list(map(run_cell, runs))
+        if sweep.race:
+            from evalyard.flows.racing import Referee
+
+            work.append(Referee(sweep, sweep.race).run())
+        await _side_by_side(work)
 
 
 async def _run_experiment(run: ExperimentRun) -> None:
     """Waits until the results are stored, and then for Prefect only as long as it answers."""
-    if in_deployment():  # Prefect has made the flow run already.
+    if in_deployment() and not run.sweep:  # Prefect has made the flow run. Cells are subflows.
         flow_run = asyncio.ensure_future(experiment_flow.fn(run))
     else:
         shown = {"experiment": run.recorder.experiment.id, "run_id": run.services.plan.run_id}

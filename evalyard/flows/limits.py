@@ -85,10 +85,10 @@ class _Lease:
 
 
 class Slots:
-    """The slots that one process holds for one experiment. It sets `freed` when there are more."""
+    """The slots that one process holds for some limits. It calls `freed` when there are more."""
 
     def __init__(
-        self, names: list[str], freed: asyncio.Event, notice: Callable[[str], None]
+        self, names: list[str], freed: Callable[[], None], notice: Callable[[str], None]
     ) -> None:
         self._names = names
         self._freed = freed
@@ -159,7 +159,7 @@ class Slots:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), _POLL / 2)
             if self._wanted and self._in_use < self._held() - self._due():
-                self._freed.set()
+                self._freed()
             await asyncio.sleep(0)
         while self._leases and not self._unreachable:
             await self._give_back(self._leases.popleft())

@@ -17,14 +17,19 @@ from evalyard.model.summary import RunSummary
 from evalyard.reporters.markdown import render
 
 _EVERY = 2.0
+_MOST_A_SECOND = 3
 _MOST_IDS = 200
 
 
 @asynccontextmanager
 async def monitoring(
-    flow_run_id: UUID, progress: Callable[[], float], on_cancel: Callable[[], None]
+    flow_run_id: UUID, progress: Callable[[], float], on_cancel: Callable[[], None], flows: int
 ) -> AsyncIterator[None]:
-    """Keeps a progress artifact up to date, and notices when the flow run is cancelled."""
+    """Keeps a progress artifact up to date, and notices when the flow run is cancelled.
+
+    `flows` is how many the run has. Many of them each call less often.
+    """
+    every = max(_EVERY, flows / _MOST_A_SECOND)
     client = get_client()
     ended = asyncio.Event()
 
@@ -32,7 +37,7 @@ async def monitoring(
         artifact, last = None, False
         while not last:
             with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), _EVERY)
+                await asyncio.wait_for(ended.wait(), every)
             last, percent = ended.is_set(), round(100 * progress(), 1)
             if artifact:
                 await best_effort(client.update_artifact(artifact.id, ArtifactUpdate(data=percent)))

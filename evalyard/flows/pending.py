@@ -36,6 +36,11 @@ class PendingAttempts:
     """The search that the run is to make, in place of any planned attempt."""
 
     @property
+    def eliminated(self) -> bool:
+        """It is out of the race that is being resumed, and stays out."""
+        return self.earlier is not None and self.earlier.status == "eliminated"
+
+    @property
     def has_work(self) -> bool:
         """A run that stopped while it was confirming has work, though no planned attempt."""
         stopped = self.earlier is not None and self.earlier.status != "completed"
@@ -107,6 +112,8 @@ def _why_never_reused(plan: Plan, experiment: ExperimentPlan, force: bool) -> st
         return "some of its code was in memory before the run, so no file vouches for it"
     if experiment.settings.against:
         return "--against needs fresh attempts"
+    if experiment.settings.sweep and len(plan.experiments) > 1:
+        return "a ranking needs fresh attempts"
     if experiment.settings.confirm:
         return "--confirm needs fresh attempts"
     if experiment.settings.at_least or experiment.settings.at_most:
@@ -137,5 +144,5 @@ def _newest(
     from evalyard.results.analysis.history import newest_verdicts
     from evalyard.results.store.reader import Results
 
-    with Results(plan.project.store) as results:
+    with Results(plan.project.store, experiment=experiment.id) as results:
         return newest_verdicts(results, experiment.id, among)

@@ -1,9 +1,10 @@
 """An experiment's record of a run: what is stored, who is told, and what is still open."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalyard.flows.pending import PendingAttempts
 from evalyard.flows.stops import StopCause
@@ -17,6 +18,9 @@ from evalyard.results.store.writer import Store
 from evalyard.runtime.git import Checkout, checkout_of
 from evalyard.runtime.threads import in_thread
 from evalyard.tasks.tries import Attempt
+
+if TYPE_CHECKING:
+    from evalyard.results.analysis.leaderboard import Summarised
 
 
 async def append(store: Store, journal: Journal, result: AttemptResult) -> None:
@@ -39,7 +43,9 @@ class ExperimentRecorder:
         self.result_store = store
         self.open = {(each.id, number): (each, number) for each, number in pending.wanted}
         """The planned attempts that have no row yet, in order."""
-        self.summary: RunSummary | None = None
+        self.summarised: Summarised | None = None
+        """Set when it has finished."""
+        self.on_result: Callable[[AttemptResult], None] | None = None
         self.evals = {each.id: each for each in self.experiment.evals}
         self._reporters = reporters
         self.record = self._first_record()
@@ -63,6 +69,8 @@ class ExperimentRecorder:
     def report(self, result: AttemptResult) -> None:
         """Tells the reporters of a result that is stored."""
         self.open.pop((result.eval_id, result.attempt), None)
+        if self.on_result:
+            self.on_result(result)
         self._reporters.eval_complete(result, self.evals[result.eval_id].case.definition.reporters)
 
     def unmade(self, wanted: Wanted, **fields: Any) -> AttemptResult:
@@ -71,24 +79,28 @@ class ExperimentRecorder:
 
     async def finish(self, stop: StopCause | None = None) -> RunSummary:
         """Gives each open attempt a row, writes the Parquet files, and sums them up."""
-        self.summary = await in_thread(self._finish, stop)
-        return self.summary
+        return await in_thread(self._finish, stop)
 
     def _finish(self, stop: StopCause | None) -> RunSummary:
         from evalyard.reporters.markdown import Markdown
-        from evalyard.results.analysis.summary import summarise
+        from evalyard.results.analysis.summary import summarise_experiment, summarise_run
         from evalyard.results.store.reader import Results
 
         for wanted in self.rest:
             self.writer.append(self.unmade(wanted, stop_reason=stop and stop.reason))
         status, message = stop or ("completed", None)
+        if self.pending.eliminated:
+            status, message = "eliminated", self.record.stop_message
         ended_at = self.record.ended_at or datetime.now(UTC)
         ending = {"status": status, "stop_message": message, "ended_at": ended_at}
         self.record = self.record.model_copy(update=ending)
         self.writer.finish(self.record)
-        with Results(self.result_store) as results:
+        run_id, id = self.plan.run_id, self.experiment.id
+        with Results(self.result_store, experiment=id) as results:
             trends = any(isinstance(one, Markdown) for one in self.plan.project.config.reporters)
-            return summarise(results, self.plan.run_id, self.experiment.id, trends=trends)
+            (stored,) = results.runs(id, run_id)
+            self.summarised = summarise_experiment(results, stored, trends=trends)
+        return summarise_run(run_id, [self.summarised])
 
     def _first_record(self) -> RunRecord:
         experiment = self.experiment
@@ -97,7 +109,8 @@ class ExperimentRecorder:
             "timeout_override": self.plan.request.timeout,
         }
         if earlier := self.pending.earlier:
-            now |= {"status": "running", "stop_message": None}
+            if not self.pending.eliminated:
+                now |= {"status": "running", "stop_message": None}
             if self.pending.has_work:
                 now |= {"ended_at": None, "findings": None, "base": None}
             return earlier.model_copy(update=now)

@@ -14,7 +14,8 @@ from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
 from evalyard.model.summary import RunSummary
-from evalyard.project.discovery import experiment_files
+from evalyard.project.experiments import file_of
+from evalyard.project.objects import Selection
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import filter_cases, make_plan
 from evalyard.reporters.console import Console
@@ -56,18 +57,18 @@ def rescore_run(project: Project, reference: str, request: Request, console: Con
 def plan_of_today(project: Project, records: Sequence[RunRecord]) -> Plan:
     """Only the run's own experiments are imported, and nothing waits for spans."""
     project = replace(project, config=project.config.model_copy(update={"telemetry": None}))
-    files = experiment_files(project)
-    if gone := [record.experiment for record in records if record.experiment not in files]:
+    names = dict.fromkeys(record.settings.matrix or record.experiment for record in records)
+    if gone := [name for name in names if file_of(project, name) != name]:
         raise UsageError(
             f"The run's experiments/{gone[0]}.py is gone. Put it back, or name another of the "
             "run's experiments with --experiment."
         )
-    plans = [make_plan(project, Request(selector=record.experiment)) for record in records]
-    return replace(
-        plans[0],
-        experiments=tuple(experiment for plan in plans for experiment in plan.experiments),
-        sources={file: text for plan in plans for file, text in plan.sources.items()},
-    )
+    ids = tuple(record.experiment for record in records)
+    plan = make_plan(project, Request(), Selection(selectors=ids))
+    today = {each.id: each for each in plan.experiments}
+    for id in set(ids) - today.keys():
+        raise UsageError(f"{id} cannot be rescored: it has no evals, or has become a group.")
+    return replace(plan, experiments=tuple(today[id] for id in ids))
 
 
 def stored_attempts(
@@ -80,6 +81,7 @@ def stored_attempts(
         "at_least": today.settings.at_least,
         "at_most": today.settings.at_most,
         "confirm": False,
+        "race": None,
     }
     silent = RecordedAgent.of(record.settings.agent, Recording(()))
     ids = ids.intersection(record.eval_ids)
@@ -133,6 +135,9 @@ class _Rescoring:
             f"{experiment.id}, rescored from {origin}: {self._tally()}. "
             "The agent was not called: its cost and time are the recorded ones."
         )
+        (old,) = results.runs(experiment.id, origin)
+        if old.status == "eliminated" and not self._stop:
+            self._stop = StopCause("eliminated", old.stop_message or "")
         await self._recorder.finish(self._stop)
 
     def _interrupt(self) -> None:

@@ -1,12 +1,15 @@
 """Takes up a run that stopped, under its own id and with its own settings."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from evalyard.flows.pending import PendingAttempts
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
+from evalyard.model.scores import PASS_RATE
 from evalyard.project.digests import changed_input
+from evalyard.project.objects import Selection
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import make_plan
 from evalyard.results.store.reader import Results
@@ -38,11 +41,23 @@ def resume(
         if any(record.replayed != request.replay for record in records):
             was, mend = ("was not", "without") if request.replay else ("was", "with")
             raise UsageError(f"Run {run_id} {was} a replay. Resume it {mend} --replay.")
-        plans = [make_plan(project, _request_of(record, request)) for record in records]
-        pending = [
-            _rest(results.only(run_id), record, plan.experiments[0])
-            for record, plan in zip(records, plans, strict=True)
+        raced = records[0].settings.race
+        if request.race and (not raced or request.race not in (PASS_RATE, raced)):
+            raise UsageError(f"Run {run_id} was no race on {request.race}. Leave --race out.")
+        alike = defaultdict(list)  # Planned together, as loading the evals takes time.
+        for record in records:
+            alike[_request_of(record, request)].append(record.experiment)
+        plans = [
+            make_plan(project, asked, Selection(selectors=tuple(ids)))
+            for asked, ids in alike.items()
         ]
+        today = {each.id: each for plan in plans for each in plan.experiments}
+        pending = []
+        for record in records:
+            if record.experiment not in today:
+                raise UsageError(_refusal(record, "it has no evals, or has become a group"))
+            own = results.of(record.experiment).only(run_id)
+            pending.append(_rest(own, record, today[record.experiment]))
     sources = {file: text for plan in plans for file, text in plan.sources.items()}
     experiments = tuple(each.experiment for each in pending)
     return replace(plans[0], run_id=run_id, experiments=experiments, sources=sources), pending
@@ -73,7 +88,7 @@ def _request_of(record: RunRecord, request: Request) -> Request:
     if record.timeout_override is not None:
         stored["timeout"] = record.timeout_override
     return Request.model_validate(
-        stored | request.model_dump(exclude_none=True) | {"selector": record.experiment}
+        stored | request.model_dump(exclude_none=True) | {"race": record.settings.race}
     )
 
 
@@ -104,6 +119,8 @@ def _rest(results: Results, record: RunRecord, experiment: ExperimentPlan) -> Pe
         for each in experiment.evals
         if (each.id, number) not in done and each.id not in passed
     ]
+    if record.status == "eliminated":
+        wanted = []
     reasons = dict.fromkeys(evals, "it is finished") | {e.id: "it is unfinished" for e, _ in wanted}
     experiment = replace(experiment, replaced_usd=replaced)
     return PendingAttempts(

@@ -46,8 +46,7 @@ async def run_plan(
 
             follow_up = stack.enter_context(open_base(plan, plan.request.against))
         async with open_run(plan, pending, console) as run:
-            busy = [recorder for recorder in run.recorders if recorder.pending.has_work]
-            flows = run_experiments(busy, run.services, run.interrupts, events, follow_up)
+            flows = run_experiments(run.recorders, run.services, run.interrupts, events, follow_up)
             await run.interrupts.on_cancellation(flows)
             return await run.finish()
 
@@ -65,21 +64,15 @@ class RunContext:
 
     async def finish(self) -> RunSummary:
         """Sums up the experiments, which have all ended, and waits for the reporters."""
-        if len(self.recorders) == 1 and self.recorders[0].summary:
-            summary = self.recorders[0].summary
-        else:
-            summary = await in_thread(self._summarise)
+        from evalyard.results.analysis.summary import summarise_run
+
+        parts = [recorder.summarised for recorder in self.recorders if recorder.summarised]
+        assert len(parts) == len(self.recorders)
+        summary = await in_thread(summarise_run, self.plan.run_id, parts)
         all_written = await self.reporters.run_complete(summary, _evals_reporters(self.plan))
         if not all_written and summary.exit_code == 0:
             return summary.model_copy(update={"exit_code": 1})
         return summary
-
-    def _summarise(self) -> RunSummary:
-        from evalyard.results.analysis.summary import summarise
-        from evalyard.results.store.reader import Results
-
-        with Results(self.store) as results:
-            return summarise(results, self.plan.run_id)
 
 
 @asynccontextmanager

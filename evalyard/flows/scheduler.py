@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Iterable
+from typing import Protocol, Self
 
 from evalyard.flows.connection import EventSink
 from evalyard.flows.limits import Slots, limits_of
@@ -18,6 +19,16 @@ from evalyard.tasks.tries import Attempt
 # Attempts that start together end together, and then each waits for all the others' bookkeeping.
 _RAMP = 0.002
 _THREAD_POLL = 0.05
+
+
+class SlotSource(Protocol):
+    """Says whether one more attempt may start, and wakes the scheduler when that may change."""
+
+    async def __aenter__(self) -> Self: ...
+    async def __aexit__(self, *exception: object) -> None: ...
+    def take(self) -> bool: ...
+    def put_back(self) -> None: ...
+    def want(self, more: int) -> None: ...
 
 
 class Scheduler:
@@ -55,16 +66,21 @@ class Scheduler:
         self._results: list[AttemptResult] = []
 
     async def run(
-        self, wanted: Iterable[Wanted], purpose: Purpose = "planned"
+        self,
+        wanted: Iterable[Wanted],
+        purpose: Purpose = "planned",
+        slots: SlotSource | None = None,
     ) -> list[AttemptResult]:
         """Makes these attempts in order, until all are done or it is stopped.
 
         Each result goes to the sink as it comes. Those of planned attempts, which may be
         millions, are not returned as well. What never started has no result.
+        `slots` are for an experiment that shares them with others.
         """
         self._queue, self._results = deque(wanted), []
-        self._services.gateway.set_budget(self.experiment.id, self.budget.left)
-        self._slots = Slots(list(limits_of(self.experiment)), self._changed, self._services.notice)
+        self._services.gateway.set_budget(self.experiment.payer, self.budget.left)
+        limits = list(limits_of(self.experiment))
+        self._slots = slots or Slots(limits, self.wake, self._services.notice)
         async with self._slots:
             while self._running or self._has_more():
                 self._changed.clear()
@@ -75,6 +91,15 @@ class Scheduler:
         if self._error:
             raise self._error
         return self._results
+
+    @property
+    def upcoming(self) -> Wanted | None:
+        """The attempt that would start next."""
+        return self._queue[0] if self._has_more() else None
+
+    def wake(self) -> None:
+        """Has it look again at whether an attempt can start."""
+        self._changed.set()
 
     def halt(self, cause: StopCause) -> None:
         """Starts nothing more and cancels what runs. The first cause stands, or an interrupt."""

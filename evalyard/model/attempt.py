@@ -11,7 +11,7 @@ from evalyard.model.model_call import ModelCall
 from evalyard.model.usage import Usage, sum_known
 
 Outcome = Literal["passed", "failed", "errored", "skipped"]
-StopReason = Literal["early_exit", "interrupted", "budget", "halted"]
+StopReason = Literal["early_exit", "interrupted", "budget", "halted", "eliminated"]
 ErrorKind = Literal["infra", "timeout", "agent", "eval"]
 Purpose = Literal["planned", "confirm", "base", "probe"]
 Phase = Literal["sandbox", "setup", "test", "score", "cleanup"]

@@ -9,7 +9,9 @@ from evalyard.model.against import BaseComparison, Bisection
 from evalyard.model.base import StoredModel
 from evalyard.model.scores import ScoreChange
 
-RunStatus = Literal["running", "completed", "interrupted", "halted", "budget", "killed"]
+RunStatus = Literal[
+    "running", "completed", "interrupted", "halted", "budget", "killed", "eliminated"
+]
 
 
 class RunSettings(StoredModel):
@@ -34,6 +36,15 @@ class RunSettings(StoredModel):
     against: str | None = None
     at_least: dict[str, float] = Field(default_factory=dict)
     at_most: dict[str, float] = Field(default_factory=dict)
+    matrix: str | None = None
+    """The group that it is a cell of."""
+    race: str | None = None
+    """The metric that it was raced on."""
+
+    @property
+    def sweep(self) -> str | None:
+        """The experiments of a run that have the same one share their concurrency and budget."""
+        return "--race" if self.race else self.matrix
 
 
 class Findings(StoredModel):
@@ -94,6 +105,8 @@ class RunRecord(StoredModel):
     @property
     def is_history(self) -> bool:
         """Whether it shows how the agent behaved at the time, so that later runs can rest on it."""
+        if self.status == "eliminated":
+            return False
         return self.rescored_from is None and self.bisection is None and not self.replayed
 
     @property

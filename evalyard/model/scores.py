@@ -9,7 +9,9 @@ PASS_RATE = "pass_rate"
 COST = "cost_usd"
 TOKENS = "total_tokens"
 LATENCIES = {"latency_p50_s": 0.5, "latency_p95_s": 0.95}
-BUILT_IN = (PASS_RATE, COST, TOKENS, *LATENCIES)
+LATENCY = "latency_mean_s"
+"""What a race on latency goes by, since a percentile cannot be taken eval by eval."""
+BUILT_IN = (PASS_RATE, COST, TOKENS, LATENCY, *LATENCIES)
 """The names that Evalyard measures itself."""
 
 ScoreKind = Literal["score", "metric", "resource"]

@@ -7,6 +7,7 @@ from pydantic import Field
 from evalyard.model.base import StoredModel
 from evalyard.model.comparison import Comparison
 from evalyard.model.labels import JudgeSummary
+from evalyard.model.leaderboard import Leaderboard
 from evalyard.model.run import RunRecord
 from evalyard.model.scores import Bound, ScoreSummary
 
@@ -122,4 +123,8 @@ class RunSummary(StoredModel):
     exit_code: int
     regressed: tuple[str, ...] = ()
     """The evals whose regression `--confirm` established, in any experiment."""
+    ranking: tuple[str, ...] = ()
+    """The experiments' ids from best to worst. It is empty if there is nothing to rank."""
+    leaderboard: Leaderboard | None = None
+    """The figures behind `ranking`."""
     experiments: tuple[ExperimentSummary, ...]

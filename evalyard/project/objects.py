@@ -83,4 +83,6 @@ def _sort(given: object, kind: type[T]) -> tuple[tuple[str, ...], dict[str, T]]:
 def _default_id(definition: Eval | Experiment) -> str:
     if isinstance(definition, Eval):
         return getattr(definition.test, "__name__", "test")
+    if definition.matrix:
+        return "matrix"
     return "-".join(filter(None, [definition.agent.name, definition.model]))

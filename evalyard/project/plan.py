@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from evalyard.adapters.agent import Agent
 from evalyard.authoring.definitions import Config, Eval, Experiment
 from evalyard.model.base import InputModel
 from evalyard.model.run import RunSettings
+from evalyard.model.scores import PASS_RATE
 from evalyard.model.settings import JudgeSettings
 
 if TYPE_CHECKING:
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _SHARDS_ON_A_WORK_POOL = 4
+
+
+def _a_metric(value: Any) -> Any:
+    if isinstance(value, bool):
+        return PASS_RATE if value else None
+    return value
 
 
 class Request(InputModel):
@@ -34,6 +41,8 @@ class Request(InputModel):
     strict: bool | None = None
     confirm: bool | None = None
     against: Annotated[str, Field(min_length=1)] | None = None
+    race: Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_a_metric)] = None
+    """The metric to race on. `True` stands for the pass rate."""
     keep_sandbox: bool = False
     classify: bool = False
     record: bool = False
@@ -114,6 +123,16 @@ class ExperimentPlan:
     @property
     def agent(self) -> Agent:
         return self.definition.agent
+
+    @property
+    def source(self) -> str:
+        """The file that defines it, from the project's root."""
+        return f"experiments/{self.settings.matrix or self.id}.py"
+
+    @property
+    def payer(self) -> str:
+        """Whose budget it spends."""
+        return self.settings.sweep or self.id
 
     @property
     def attempts(self) -> int:

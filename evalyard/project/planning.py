@@ -2,7 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.util import decode_source
 from typing import Any
@@ -11,16 +12,17 @@ from evalyard.authoring.definitions import Eval, Experiment
 from evalyard.model.checking import build
 from evalyard.model.errors import UsageError, did_you_mean
 from evalyard.model.run import RunSettings
-from evalyard.model.scores import PASS_RATE
+from evalyard.model.scores import LATENCIES, LATENCY, PASS_RATE
 from evalyard.model.settings import MOST_ATTEMPTS, JudgeSettings
 from evalyard.project.dependencies import Dependencies
 from evalyard.project.digests import digest_of_value
-from evalyard.project.discovery import discover_evals, experiment_files, load_experiment
+from evalyard.project.discovery import discover_evals
+from evalyard.project.experiments import Defined, expand, file_of, load_experiments
 from evalyard.project.footprint import Footprint
 from evalyard.project.loading import CONFIG_FILE
 from evalyard.project.objects import Selection
 from evalyard.project.plan import Case, ExperimentPlan, Plan, PlannedEval, Project, Request
-from evalyard.project.selection import select, select_experiments
+from evalyard.project.selection import select
 from evalyard.runtime.digest import digest
 from evalyard.runtime.secrets import remember_environment, remember_variables
 
@@ -38,11 +40,10 @@ def make_plan(project: Project, request: Request, selection: Selection | None = 
     if not __debug__:
         raise UsageError("`python -O` and PYTHONOPTIMIZE remove assert statements. Run without.")
     selection = selection or Selection(selectors=tuple(filter(None, [request.selector])))
-    files = experiment_files(project)
-    chosen = _chosen_files(files, selection)
+    chosen = _chosen(project, selection)
     if request.against and (base := base_experiment(project, request.against)) in chosen:
-        chosen.remove(base)
-        if not chosen and not selection.experiments:
+        del chosen[base]
+        if not chosen:
             raise UsageError(f"--against {base}: an experiment cannot be its own base.")
     given = selection.cases()
     found = discover_evals(project) if request.filters or not given else []
@@ -56,10 +57,18 @@ def make_plan(project: Project, request: Request, selection: Selection | None = 
             "Other processes cannot be given objects. Put the evals and experiments in the "
             "project's files, or leave out `processes` and `work_pool`."
         )
-    planned = [
-        planner.plan(id, str(files[id]), load_experiment(files[id]), wanted) for id in chosen
-    ]
-    planned += [planner.plan(id, _NO_FILE, it, wanted) for id, it in selection.experiments.items()]
+    planned = []
+    attempts: Counter[str] = Counter()
+    for id, defined in chosen.items():
+        planned.append(planner.plan(id, defined, wanted))
+        name = defined.matrix or id
+        attempts[name] += planned[-1].attempts
+        if attempts[name] > MOST_ATTEMPTS:
+            more = " or more" if defined.matrix else ""
+            raise UsageError(
+                f"{name} would make {attempts[name]:,} attempts{more}, and the "
+                f"most in one run is {MOST_ATTEMPTS:,}. Lower `runs`, or choose fewer evals."
+            )
     experiments = tuple(experiment for experiment in planned if experiment.evals)
     if not experiments:
         names = ", ".join(each.id for each in planned)
@@ -76,29 +85,71 @@ def make_plan(project: Project, request: Request, selection: Selection | None = 
 def base_experiment(project: Project, name: str) -> str | None:
     """The experiment that `--against` names by its id or its file, if it names one."""
     id = name.removeprefix("experiments/").removesuffix(".py") if name.endswith(".py") else name
-    return id if id in experiment_files(project) else None
+    if (file := file_of(project, id)) is None:
+        return None
+    found = load_experiments(project, [file])
+    if id in found:
+        return id
+    if file in found:  # Such as the branch `baseline/fix`.
+        return None
+    hint = did_you_mean(id, found) or f" Name one, such as {next(iter(found))}."
+    raise UsageError(f"--against takes one cell of the matrix {file}, and {id} is none.{hint}")
 
 
 def plan_base(
     project: Project, request: Request, name: str, cases: Sequence[Case]
 ) -> ExperimentPlan:
     """An experiment over these evals, whichever ones it would choose itself."""
-    file = project.root / "experiments" / f"{name}.py"
-    experiment = load_experiment(file).model_copy(update={"evals": None})
-    planner = _Planner(project, request, cases, ())
-    planned = planner.plan(name, str(file), experiment, {case.id for case in cases})
+    defined = load_experiments(project, [name]).get(name)
+    if defined is None:
+        raise UsageError(f"{name} is a group there, and not one experiment.")
+    defined = defined._replace(definition=defined.definition.model_copy(update={"evals": None}))
+    planned = _Planner(project, request, cases, ()).plan(name, defined, {case.id for case in cases})
     remember_environment()
     remember_variables(planned.settings.flags)
     return planned
 
 
-def _chosen_files(files: Collection[str], selection: Selection) -> list[str]:
-    if not selection.selectors:
-        return [] if selection.experiments else select_experiments(files, None)
-    chosen = [id for name in selection.selectors for id in select_experiments(files, name)]
-    if twice := selection.experiments.keys() & chosen:
-        raise UsageError(f"The project has an experiment {min(twice)!r} too. Name yours in a dict.")
-    return list(dict.fromkeys(chosen))
+def check_race(plan: Plan) -> None:
+    """Raises `UsageError` unless the plan's experiments can be raced against each other."""
+    request, (first, *others) = plan.request, plan.experiments
+    clashes = {
+        "--against": request.against,
+        "--confirm": request.confirm,
+        "--early-exit": request.early_exit,
+        "--processes or --work-pool": request.shards,
+    }
+    for flag in filter(clashes.get, clashes):
+        raise UsageError(f"--race does not go with {flag}.")
+    if any(f"{each.id}/".startswith(f"{request.race}/") for each in plan.experiments):
+        raise UsageError(f"--race takes a metric. Name the group first: run {request.race} --race.")
+    if request.race in LATENCIES:
+        raise UsageError(f"A race compares eval by eval, which needs a mean: --race {LATENCY}.")
+    if not others:
+        raise UsageError(f"--race needs a group of experiments, and {first.id} is only one.")
+    ids = {each.id for each in first.evals}
+    for other in others:
+        if other.settings.runs != first.settings.runs:
+            raise UsageError(f"{first.id} and {other.id} differ in `runs`. Race them with --runs.")
+        for id in ids.symmetric_difference(each.id for each in other.evals):
+            raise UsageError(
+                f"A race needs the same evals for all, and only one of {first.id} and {other.id} "
+                f"has {id}. Name the evals to race on."
+            )
+
+
+def _chosen(project: Project, selection: Selection) -> dict[str, Defined]:
+    chosen = {}
+    if selection.selectors or not selection.experiments:
+        chosen = load_experiments(project, selection.selectors or [None])
+    for name, definition in selection.experiments.items():
+        given = expand(name, definition, None)
+        if twice := given.keys() & chosen:
+            raise UsageError(
+                f"The project has an experiment {min(twice)!r} too. Name yours in a dict."
+            )
+        chosen |= given
+    return chosen
 
 
 def new_run_id() -> str:
@@ -154,9 +205,11 @@ class _Planner:
         self._dataset_files = {str(getattr(rows, "path", "")) for rows in every}
         self._first_digests: dict[str, str] = {}
 
-    def plan(self, name: str, file: str, experiment: Experiment, ids: set[str]) -> ExperimentPlan:
-        own = [*self._own_cases(name, experiment), *self.given] if self.cases else self.given
-        settings = self._settings(experiment)
+    def plan(self, name: str, defined: Defined, ids: set[str]) -> ExperimentPlan:
+        experiment, file = defined.definition, str(defined.file or _NO_FILE)
+        home = defined.matrix or name
+        own = [*self._own_cases(home, experiment), *self.given] if self.cases else self.given
+        settings = self._settings(experiment, defined.matrix)
         if settings.early_exit and PASS_RATE in settings.at_least | settings.at_most:
             raise UsageError(
                 f"{name} has a bound on the pass rate, which early exit leaves unknown. "
@@ -171,7 +224,7 @@ class _Planner:
             if case.id in ids:
                 key = id(case.definition)
                 if key not in resolved:
-                    resolved[key] = self._for_eval(name, experiment, case, basis)
+                    resolved[key] = self._for_eval(home, experiment, case, basis)
                 if case.file not in footprints:
                     footprints[case.file] = Footprint(
                         self.dependencies,
@@ -184,7 +237,7 @@ class _Planner:
                 hashes = digest(shared, case.eval_hash), footprints[case.file]
                 evals.append(PlannedEval(case, timeout, origin, judge, sandbox, *hashes))
         filtered = len(evals) < len(own) or (bool(self.given) and file != _NO_FILE)
-        plan = ExperimentPlan(
+        return ExperimentPlan(
             name,
             experiment,
             settings,
@@ -193,12 +246,6 @@ class _Planner:
             from_memory=from_memory,
             in_files=file != _NO_FILE and not self.given,
         )
-        if plan.attempts > MOST_ATTEMPTS:
-            raise UsageError(
-                f"{name} would make {plan.attempts:,} attempts, and the most in one run is "
-                f"{MOST_ATTEMPTS:,}. Lower `runs`, or choose fewer evals."
-            )
-        return plan
 
     def _uses_preloaded(self, file: str) -> bool:
         if not self.project.preloaded:
@@ -218,7 +265,7 @@ class _Planner:
             cause = error if isinstance(error, UsageError) else f"it raised {error!r}."
             raise UsageError(f"experiments/{name}.py: evals=: {cause}") from error
 
-    def _settings(self, experiment: Experiment) -> RunSettings:
+    def _settings(self, experiment: Experiment, matrix: str | None) -> RunSettings:
         request, config, agent = self.request, self.config, experiment.agent
         unpinned = agent.revision_needs_model and experiment.model is None
         sandbox = experiment.sandbox or config.sandbox
@@ -231,7 +278,7 @@ class _Planner:
             flags=experiment.flags,
             sandbox=_describe(sandbox) if agent.kind == "sandbox" else None,
             runs=_first(request.runs, experiment.runs),
-            early_exit=_first(request.early_exit, experiment.early_exit),
+            early_exit=not request.race and _first(request.early_exit, experiment.early_exit),
             min_pass_rate=experiment.min_pass_rate,
             at_least=experiment.at_least,
             at_most=experiment.at_most,
@@ -245,9 +292,11 @@ class _Planner:
             limits=config.limits | experiment.limits,
             budget=_first(request.budget, experiment.budget),
             strict=bool(request.strict),
-            confirm=not (request.against or request.replay)
+            confirm=not (request.against or request.replay or request.race)
             and _first(request.confirm, experiment.confirm),
             against=request.against,
+            matrix=matrix,
+            race=request.race,
         )
 
     def _timeout(self, experiment: Experiment, eval: Eval | None) -> tuple[float, str]:

@@ -9,7 +9,7 @@ from typing import TextIO
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import RunSummary
 from evalyard.project.plan import Plan
-from evalyard.reporters import failure, overview
+from evalyard.reporters import failure, leaderboard, overview
 from evalyard.reporters.progress import Progress
 from evalyard.results.analysis.wording import counted
 from evalyard.runtime.secrets import clip
@@ -37,8 +37,11 @@ class Console:
         self._lock = threading.RLock()
         self._expected: int | None = None
         self._several_experiments = False
+        self._cells: set[str] = set()
+        """The experiments whose attempts are told only by the ranked table, errors aside."""
         self._described: dict[tuple[str, ...], str] = {}
         """The attempt that each failure was told in full for."""
+        self._cell_errors: set[str] = set()
         self._causes: Counter[str] = Counter()
         self._outages: dict[str, str] = {}
         """How each infrastructure error was first worded, by its gist."""
@@ -63,10 +66,16 @@ class Console:
 
     def on_run_start(self, plan: Plan) -> None:
         self._several_experiments = len(plan.experiments) > 1
+        sizes = Counter(experiment.payer for experiment in plan.experiments)
+        self._cells = {each.id for each in plan.experiments if sizes[each.payer] > 1}
         if self._expected is None:
             self._progress.total = sum(experiment.attempts for experiment in plan.experiments)
         if not self._quiet:
-            names = ", ".join(experiment.id for experiment in plan.experiments)
+            groups = Counter(
+                (each.id in self._cells and each.settings.matrix) or each.id
+                for each in plan.experiments
+            )
+            names = ", ".join(f"{id} ({n} cells)" if n > 1 else id for id, n in groups.items())
             attempts = counted(self._progress.total, "attempt")
             work = f"{attempts} of {names}" if self._progress.total else names
             self._write(spelt_out(f"Run {plan.run_id}: {work}"))
@@ -76,7 +85,9 @@ class Console:
     def on_eval_complete(self, result: AttemptResult) -> None:
         with self._lock:
             rerun = result.purpose == "confirm" and result.outcome == "failed"
-            if result.outcome in ("failed", "errored") and not rerun:
+            if result.experiment in self._cells:
+                self._report_cell(result)
+            elif result.outcome in ("failed", "errored") and not rerun:
                 self._report_failure(result)
             elif result.outcome and not self._quiet and self._progress.total <= PASSES_LISTED:
                 self._write(self._line(result, _remark(result)), result.outcome)
@@ -92,12 +103,23 @@ class Console:
             self._write("\nMost common causes:")
             for cause, count in self._causes.most_common(_CAUSES_AT_END):
                 self._write(f"{count:>7}  {cause}")
-        for experiment in summary.experiments:
+        for experiment in leaderboard.in_full(summary):
             listed = overview.troubled(experiment)
             text = overview.render(experiment, listed, _LISTED_AT_END)
             self._write("\n" + overview.fit(text, self._stream))
         if summary.exit_code == 1 and self._described:
             self._write("\nFor transcripts: `evalyard show EVAL` or `evalyard view`.")
+        if summary.leaderboard:
+            table, sentences = leaderboard.render(summary)
+            self._write(f"{table}\n\n{overview.fit(sentences, self._stream)}")
+
+    def _report_cell(self, result: AttemptResult) -> None:
+        """An error may be the user's to mend, so the first few kinds are told, each once."""
+        if result.outcome == "errored" and len(self._cell_errors) < _CAUSES_AT_END:
+            gist = failure.gist(result.error or "")
+            if gist not in self._cell_errors:
+                self._cell_errors.add(gist)
+                self._write(self._line(result, failure.reason(result)), result.outcome)
 
     def _report_failure(self, result: AttemptResult) -> None:
         cause = failure.cause(result)

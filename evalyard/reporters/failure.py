@@ -19,6 +19,7 @@ _STOPPED = {
     "interrupted": "the run was interrupted",
     "budget": "the budget was spent",
     "halted": "the experiment was halted",
+    "eliminated": "the experiment was eliminated from the race",
 }
 _PURPOSES = {
     "planned": "",

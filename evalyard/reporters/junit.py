@@ -50,6 +50,8 @@ class JUnit(FileReporter):
             for result in self._failures(experiment, not_passed):
                 attempts[result.eval_id].append(result)
             for verdict in verdicts:
+                if verdict.verdict == "incomplete" and experiment.run.status == "eliminated":
+                    verdict = verdict.model_copy(update={"verdict": "skipped"})
                 yield _case(experiment.experiment, verdict, attempts[verdict.eval_id])
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import ExperimentSummary, RunSummary
-from evalyard.reporters import failure, overview, score_tables
+from evalyard.reporters import failure, leaderboard, overview, score_tables
 from evalyard.reporters.files import FileReporter
 from evalyard.results.analysis.wording import base_sentences, score_sentences
 from evalyard.runtime.secrets import clip
@@ -24,7 +24,9 @@ class Markdown(FileReporter):
     """The summary, followed by one failure in full of each of the first evals that have any."""
 
     def render(self, summary: RunSummary) -> str:
-        failures = [result for one in summary.experiments for result in self._one_of_each(one)]
+        failures = [
+            result for one in leaderboard.in_full(summary) for result in self._one_of_each(one)
+        ]
         reasons = {(one.experiment, one.eval_id): failure.reason(one) for one in failures}
         described = map(failure.describe, islice(failures, _FAILURES_DESCRIBED))
         blocks = [_fenced(clip(text, 3000)) for text in described]
@@ -48,8 +50,11 @@ def render(summary: RunSummary, reasons: Mapping[tuple[str, str], str] | None = 
         blocks = [f"## Evalyard {headline}: {_text(base_sentences(gravest)[0])}"]
         for experiment in summary.experiments:
             blocks += _regressions(experiment, reasons or {}, named=len(summary.experiments) > 1)
-    for experiment in summary.experiments:
+    for experiment in leaderboard.in_full(summary):
         blocks += _section(experiment)
+    if summary.leaderboard:
+        blocks += ["### Ranking", _table(leaderboard.table(summary.leaderboard, None))]
+        blocks += map(_text, leaderboard.sentences(summary))
     return "\n\n".join(blocks) + "\n"
 
 

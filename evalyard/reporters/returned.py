@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from evalyard.model.base import StoredModel
 from evalyard.model.summary import ExperimentSummary, RunSummary
-from evalyard.reporters import overview
+from evalyard.reporters import leaderboard, overview
 from evalyard.results.analysis.wording import counted
 from evalyard.runtime.terminal import printable
 
@@ -35,15 +35,27 @@ class RunResult(RunSummary):
             return results.only(self.run_id).sql(query).to_arrow_table()
 
     def __repr__(self) -> str:
-        parts = (overview.render(one, overview.troubled(one), _LISTED) for one in self.experiments)
+        told = leaderboard.in_full(self)
+        parts = [overview.render(one, overview.troubled(one), _LISTED) for one in told]
+        if self.leaderboard:
+            parts += [text.lstrip("\n") for text in leaderboard.render(self)]
         return "\n\n".join([f"Run {self.run_id}, exit code {self.exit_code}", *parts])
 
     def _repr_html_(self) -> str:
-        head = _row("th", "Experiment", "Evals", "Result", "Did not pass")
-        rows = "".join(_row("td", *_cells(one)) for one in self.experiments)
-        caption = f"Run {escape(self.run_id)}, exit code {self.exit_code}"
+        tables = []
+        if told := leaderboard.in_full(self):
+            tables.append([["Experiment", "Evals", "Result", "Did not pass"], *map(_cells, told)])
+        if self.leaderboard:
+            tables.append(leaderboard.table(self.leaderboard, None))
+        caption = f"<caption>Run {escape(self.run_id)}, exit code {self.exit_code}</caption>"
+        html = ""
         # The class keeps Jupyter from reading text between dollar signs as a formula.
-        return f'<table class="mathjax_ignore"><caption>{caption}</caption>{head}{rows}</table>'
+        for head, *rows in tables:
+            body = _row("th", *head) + "".join(_row("td", *row) for row in rows)
+            html += f'<table class="mathjax_ignore">{"" if html else caption}{body}</table>'
+        for sentence in leaderboard.sentences(self):
+            html += f'<p class="mathjax_ignore">{escape(sentence)}</p>'
+        return html
 
 
 def _cells(experiment: ExperimentSummary) -> list[str]:

@@ -32,7 +32,7 @@ def scores(summary: ExperimentSummary) -> Table:
             )
         value = [amount(one.value), span(one.ci95), str(one.evals)]
         table.append([name, *value, since, _trend(one.trend)])
-    return _tidy(table)
+    return tidy(table)
 
 
 def changes(comparison: Comparison) -> Table:
@@ -42,7 +42,7 @@ def changes(comparison: Comparison) -> Table:
         values = [amount(one.a), amount(one.b), amount(one.difference, "+"), span(one.ci95, "+")]
         test = [chance(one.p_value).removeprefix("= "), str(one.paired), one.verdict]
         table.append([name, *values, *test, _trend(one.trend)])
-    return _tidy(table)
+    return tidy(table)
 
 
 def groups(summary: ExperimentSummary) -> Table:
@@ -54,7 +54,7 @@ def groups(summary: ExperimentSummary) -> Table:
         values = [amount(group.scores[n].value) if n in group.scores else "" for n in names]
         evals = max([group.evals, *(one.evals for one in group.scores.values())])
         table.append([label, str(evals), "" if rate is None else percent(rate), interval, *values])
-    return _tidy(table)
+    return tidy(table)
 
 
 def group_changes(comparison: Comparison) -> Table:
@@ -68,7 +68,7 @@ def group_changes(comparison: Comparison) -> Table:
         values = [f"{amount(one.a)} to {amount(one.b)}" if one else "" for one in found]
         evals = max([group.paired, *(one.paired for one in group.scores.values())])
         table.append([label, str(evals), moved, p_value, *values, group.verdict])
-    return _tidy(table)
+    return tidy(table)
 
 
 def as_text(*tables: Table) -> list[str]:
@@ -111,7 +111,7 @@ def _trend(values: Sequence[float]) -> str:
     return f"{bars} from {amount(values[0])}"
 
 
-def _tidy(table: Table) -> Table:
+def tidy(table: Table) -> Table:
     """Without the columns that are empty."""
     columns = [column for column in zip(*table, strict=True) if any(column[1:])]
     return [list(row) for row in zip(*columns, strict=True)]

@@ -16,6 +16,7 @@ from evalyard.tasks.services import Services
 from evalyard.tasks.tries import Attempt, AttemptTry
 
 _LONGEST_RETRY_AFTER = 600
+_CANCELLED = {"early_exit": "EarlyExit", "eliminated": "Eliminated"}
 
 
 class ResultSink(Protocol):
@@ -70,7 +71,7 @@ async def attempt_task(run: AttemptRun) -> State[Any]:
     await run.sink.store(result)  # Before Prefect hears of it.
     run.result = result
     if result.outcome is None:
-        name = "EarlyExit" if result.stop_reason == "early_exit" else "Interrupted"
+        name = _CANCELLED.get(result.stop_reason or "", "Interrupted")
         return Cancelled(name=name, message=reason(result))
     state = Completed if result.outcome in ("passed", "skipped") else Failed
     return state(name=result.outcome.capitalize(), message=reason(result), data=NO_RESULT)

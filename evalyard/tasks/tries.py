@@ -119,7 +119,7 @@ class AttemptTry:
         self.services = services
         settings = attempt.experiment.settings
         self.gateway = services.gateway.for_attempt(
-            attempt.experiment.id,
+            attempt.experiment.payer,
             attempt_budget=attempt.experiment.definition.attempt_budget,
             try_number=len(attempt.tries),
         )

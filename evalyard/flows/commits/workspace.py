@@ -89,7 +89,7 @@ def prepare(
         return {path.relative_to(tree).as_posix() for path in inside if not path.is_dir()}
 
     dependencies, root = Dependencies(), project.root
-    source = root / "experiments" / f"{experiment.id}.py"
+    source = root / experiment.source
     modules = dependencies.closure([str(source)])
     agents = names(modules | loaded_by(modules))
     evals = {str(root / each.case.file) for each in experiment.evals} | {str(root / CONFIG_FILE)}

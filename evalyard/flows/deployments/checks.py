@@ -23,9 +23,11 @@ def in_deployment() -> bool:
 def check_deployment(plan: Plan) -> None:
     if not in_deployment():
         return
-    if len(plan.experiments) > 1:
+    if len({experiment.payer for experiment in plan.experiments}) > 1:
         names = ", ".join(experiment.id for experiment in plan.experiments)
-        raise UsageError(f"A deployment runs one experiment, but this is a group: {names}.")
+        raise UsageError(
+            f"A deployment runs one experiment or one matrix, but this is a group: {names}."
+        )
     _refuse_vanishing_store(plan.project.store)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from prefect import get_client
 from prefect.deployments.runner import RunnerDeployment
@@ -12,20 +12,24 @@ from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 
 from evalyard._prefect.runner import new_runner
-from evalyard.authoring.definitions import Experiment
 from evalyard.flows.calls import open_client
 from evalyard.flows.deployed import experiment_flow
 from evalyard.flows.orphans import FLOW_NAME
 from evalyard.model.errors import UsageError
-from evalyard.project.plan import Project
+from evalyard.project.plan import ExperimentPlan, Plan, Project
 
 _POLL_SECONDS = 2
 
 
-def serve(
-    project: Project, experiments: Mapping[str, Experiment], say: Callable[[str], None]
-) -> None:
+def serve(plan: Plan, say: Callable[[str], None]) -> None:
     """Returns when it is interrupted, and leaves the schedules paused."""
+    project, experiments = plan.project, {each.id: each for each in plan.experiments}
+    # Cells share a budget only within one run, so a schedule goes to their group as a whole.
+    scheduled = {each.id for each in plan.experiments if each.definition.schedule}
+    for cell in plan.experiments:
+        if (matrix := cell.settings.matrix) and cell.id in scheduled and len(plan.experiments) > 1:
+            experiments.setdefault(matrix, cell)
+            scheduled = scheduled - {cell.id} | {matrix}
     names: dict[str, str] = {}
     for id in experiments:
         name = re.sub("[/%&<>]", "-", f"{project.config.deployment_prefix}{id}")
@@ -33,13 +37,18 @@ def serve(
             raise UsageError(
                 f"{names[name]} and {id} would both be deployed as {name}. Rename one."
             )
-    deployments = [_deployment(project, name, id, experiments[id]) for name, id in names.items()]
+    deployments = [
+        _deployment(project, name, id, experiments[id], scheduled=id in scheduled)
+        for name, id in names.items()
+    ]
     os.chdir(project.root)
     asyncio.run(_serve(project, deployments, say))
 
 
-def _deployment(project: Project, name: str, id: str, experiment: Experiment) -> RunnerDeployment:
-    schedule = experiment.schedule
+def _deployment(
+    project: Project, name: str, id: str, experiment: ExperimentPlan, *, scheduled: bool
+) -> RunnerDeployment:
+    schedule = experiment.definition.schedule if scheduled else None
     try:
         return RunnerDeployment.from_flow(
             experiment_flow,
@@ -47,12 +56,12 @@ def _deployment(project: Project, name: str, id: str, experiment: Experiment) ->
             cron=schedule if isinstance(schedule, str) else None,
             schedule=None if isinstance(schedule, str) else schedule,
             parameters={"experiment": id, "project": str(project.root)},
-            description=experiment.description or f"The experiment {id}.",
+            description=experiment.definition.description or f"The experiment {id}.",
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
     except (ValueError, TypeError) as error:
         raise UsageError(
-            f"experiments/{id}.py: schedule={schedule!r} is neither a cron string, such as "
+            f"{experiment.source}: schedule={schedule!r} is neither a cron string, such as "
             '"0 2 * * *", nor a Prefect schedule.'
         ) from error
 

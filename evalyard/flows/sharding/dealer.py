@@ -69,7 +69,7 @@ class ShardDealer:
         innocent = [(e, number) for e, number in rest if self._deaths[e.id, number] < _ALONE_AFTER]
         wanted = innocent or rest
         concurrency, left = experiment.settings.max_concurrency, self._scheduler.budget.left
-        self._services.gateway.set_budget(experiment.id, left)
+        self._services.gateway.set_budget(experiment.payer, left)
         parts = deal(wanted, min(plan.request.shards, concurrency))
         shards = []
         for place, part in enumerate(parts):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from evalyard.model.attempt import AttemptResult
 
@@ -12,6 +12,8 @@ MAX_EMPTY_ROUNDS = 3
 """A strategy gives up on what has been asked for this often in a row with nothing recorded."""
 
 Evidence = Literal["passed", "failed", "errored"]
+E = TypeVar("E", contravariant=True)
+"""What a strategy learns from an attempt: its `Evidence`, or the value of a metric."""
 
 
 class Arm(NamedTuple):
@@ -21,22 +23,22 @@ class Arm(NamedTuple):
     eval_id: str
 
 
-class Strategy(Protocol):
+class Strategy(Protocol[E]):
     def next_round(self) -> Mapping[Arm, int]:
         """How many more attempts of each arm it wants now. It is empty once all is decided."""
 
-    def record(self, arm: Arm, evidence: Evidence) -> None:
+    def record(self, arm: Arm, evidence: E) -> None:
         """Takes an attempt that says something about the agent. Others are never recorded."""
 
 
-MakeAttempts = Callable[[str, Mapping[str, int]], Awaitable[Iterable[tuple[str, Evidence]] | None]]
+MakeAttempts = Callable[[str, Mapping[str, int]], Awaitable[Iterable[tuple[str, E]] | None]]
 """Given a side and a count for each eval, gives each eval's evidence, or `None` to stop."""
 
 
-async def follow(strategy: Strategy, make_attempts: MakeAttempts) -> None:
+async def follow(strategy: Strategy[E], make_attempts: MakeAttempts[E]) -> None:
     """Makes the attempts that the strategy asks for, until it asks for none or the run stops.
 
-    The sides take turns, so that they share no budget, limit or port at any moment.
+    The sides are asked in turn, so that they need share no budget, limit or port at any moment.
     """
     while wanted := strategy.next_round():
         by_side: dict[str, dict[str, int]] = defaultdict(dict)

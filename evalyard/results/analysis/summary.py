@@ -22,6 +22,7 @@ from evalyard.model.summary import (
 from evalyard.results.analysis.bounds import check_bounds
 from evalyard.results.analysis.comparison import compare_tallies
 from evalyard.results.analysis.groups import group_evals
+from evalyard.results.analysis.leaderboard import Summarised, rank
 from evalyard.results.analysis.measures import measure_pair
 from evalyard.results.analysis.tallies import (
     COST_MISSING,
@@ -51,19 +52,36 @@ def summarise(
     `by` is "tag" or a column of the rows, for which each experiment then has `groups`.
     Without `trends`, which read several earlier runs, each score's `trend` is empty.
     """
-    parts = tuple(
-        _summarise(results, run, by, trends) for run in runs_of(results, run_id, experiment)
-    )
+    parts = [
+        summarise_experiment(results.of(run.experiment), run, by, trends=trends)
+        for run in runs_of(results, run_id, experiment)
+    ]
+    return summarise_run(run_id, parts)
+
+
+def summarise_run(run_id: str, parts: Sequence[Summarised]) -> RunSummary:
+    """Puts the summaries of a run's experiments together, and ranks them."""
+    summaries = tuple(part.summary for part in sorted(parts, key=attrgetter("id")))
+    board, code = rank(parts), exit_code_of(summaries)
+    if code != 130 and board and board.race and not board.race.winner:
+        graded = any(one.attempts.passed for one in summaries)
+        code = 2 if graded and board.rows[0].value is None else 1
     return RunSummary(
         run_id=run_id,
-        exit_code=exit_code_of(parts),
-        regressed=tuple(dict.fromkeys(name for part in parts for name in part.regressed)),
-        experiments=parts,
+        exit_code=code,
+        regressed=tuple(dict.fromkeys(name for one in summaries for name in one.regressed)),
+        ranking=tuple(row.experiment for row in board.rows) if board else (),
+        leaderboard=board,
+        experiments=summaries,
     )
 
 
-def _summarise(results: Results, run: RunRecord, by: str | None, trends: bool) -> ExperimentSummary:
-    previous = None if run.reused or run.bisection or run.replayed else results.previous(run)
+def summarise_experiment(
+    results: Results, run: RunRecord, by: str | None = None, *, trends: bool
+) -> Summarised:
+    """One experiment's part in a run. The arguments are those of `summarise`."""
+    partial = run.reused or run.bisection or run.replayed or run.status == "eliminated"
+    previous = None if partial else results.previous(run)
     counted = tally_runs(results, [previous, run] if previous else [run])
     tallies = counted[run.run_id]
     earlier, measured = measure_pair(results, previous, run, trends=trends)
@@ -110,7 +128,8 @@ def _summarise(results: Results, run: RunRecord, by: str | None, trends: bool) -
         verdicts=verdicts,
     )
     ok, sentences = exit_code_of([summary]) == 0, tuple(summary_sentences(summary))
-    return summary.model_copy(update={"ok": ok, "sentences": sentences})
+    summary = summary.model_copy(update={"ok": ok, "sentences": sentences})
+    return Summarised(summary, tallies, measured)
 
 
 def _rates(run: RunRecord, tallies: Tallies, eval_ids: Collection[str]) -> Rates:
@@ -120,6 +139,10 @@ def _rates(run: RunRecord, tallies: Tallies, eval_ids: Collection[str]) -> Rates
 
 def exit_code_of(parts: Sequence[ExperimentSummary]) -> int:
     """The exit code of a run of these experiments."""
+    parts = [part for part in parts if part.run.status != "eliminated"]
+    # A race is there to choose, and its losers' failures are the point of it.
+    if all(part.run.settings.race and part.run.status == "completed" for part in parts):
+        return 0
     runs = [part.run for part in parts]
     missed = {bound.status for part in parts for bound in part.bounds} - {"met", "unchecked"}
     # A name may go unrecorded because attempts broke down, and then the bound is not to blame.

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from urllib.parse import quote, unquote
 
 from evalyard.results.store.backends.protocol import Entry, StoreBackend
@@ -9,6 +10,7 @@ from evalyard.results.store.backends.protocol import Entry, StoreBackend
 JOURNALS = "journal"
 RESULTS = "results"
 _IN_JOURNAL = re.compile(rf"({JOURNALS}/[^./]+\.[\w-]+\.[0-9a-f]{{8}})/[^/]+")
+_OWNER = re.compile(r"\.([0-9a-f]{8})(\.parquet)?$")
 
 
 def journal_folder(run_id: str, experiment: str) -> str:
@@ -39,13 +41,25 @@ def run_of(name: str) -> str:
     return unquote(name.rpartition("/")[2].partition(".")[0])
 
 
+def owned_by(experiment: str | None) -> Callable[[str], bool]:
+    """Tells by its name whether a Parquet file or a journal may hold this experiment's rows."""
+    own = None if experiment is None else _digest(experiment)
+
+    def may_hold(name: str) -> bool:
+        found = own and _OWNER.search(name)
+        return not found or found[1] == own
+
+    return may_hold
+
+
 def safe(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "-", text)[:80]
 
 
-def journals(place: StoreBackend) -> list[str]:
+def journals(place: StoreBackend, experiment: str | None = None) -> list[str]:
     """The journals' folders. Anything else that lies among them is not ours to touch."""
-    matches = (_IN_JOURNAL.fullmatch(entry.name) for entry in place.entries(JOURNALS))
+    entries = place.entries(JOURNALS, owned_by(experiment))
+    matches = (_IN_JOURNAL.fullmatch(entry.name) for entry in entries)
     return sorted({match[1] for match in matches if match})
 
 
@@ -54,8 +68,11 @@ def segments(entries: list[Entry]) -> list[Entry]:
 
 
 def _stem(run_id: str, experiment: str) -> str:
-    digest = hashlib.sha256(experiment.encode()).hexdigest()[:8]
-    return f"{_quoted(run_id)}.{safe(experiment)}.{digest}"
+    return f"{_quoted(run_id)}.{safe(experiment)}.{_digest(experiment)}"
+
+
+def _digest(experiment: str) -> str:
+    return hashlib.sha256(experiment.encode()).hexdigest()[:8]
 
 
 def _quoted(run_id: str) -> str:

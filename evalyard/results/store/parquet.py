@@ -19,7 +19,8 @@ _SMALL_BYTES = 1 << 20
 def write_tables(place: StoreBackend, journal: staging.Staged, scratch_dir: Path) -> None:
     """Writes the run's file of each table: what that file held, updated by the journal."""
     run = journal.run
-    stored = {entry.name: entry for entry in place.entries(layout.RESULTS)}
+    entries = place.entries(layout.RESULTS, layout.owned_by(run.experiment))
+    stored = {entry.name: entry for entry in entries}
     names = {table: layout.parquet_file(table, run.run_id, run.experiment) for table in TABLES}
     size = journal.size + sum(stored[n].size for n in names.values() if n in stored)
     with _connect(size, scratch_dir) as connection:

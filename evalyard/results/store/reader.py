@@ -40,13 +40,16 @@ class Results:
     """The store as it was when this was made, with the finished attempts of live and killed runs.
 
     Like a DuckDB connection, it is for one thread at a time. A `private` one has a database to
-    itself, in which anything may be created or set.
+    itself, in which anything may be created or set. With an `experiment`, no other's files are
+    opened and no other's journal is copied.
     """
 
-    def __init__(self, store: Store | str, *, private: bool = False) -> None:
+    def __init__(
+        self, store: Store | str, *, private: bool = False, experiment: str | None = None
+    ) -> None:
         self.store = Store(store) if isinstance(store, str) else store
         with reporting(self.store.place, "read"):
-            self._snapshot = Snapshot(self.store.place)
+            self._snapshot = Snapshot(self.store.place, experiment)
         self._database = connect(self._snapshot.scratch) if private else borrow()
         self._connection = self._database
         self._view_kind = "view" if private else "temp view"
@@ -71,6 +74,12 @@ class Results:
         narrow._run_ids = frozenset(run_ids)
         narrow._views = set()
         narrow._view_kind = "temp view"
+        return narrow
+
+    def of(self, experiment: str) -> "Results":
+        """These same results, with views that read only this experiment's files."""
+        narrow = self.only()
+        narrow._run_ids, narrow._snapshot = self._run_ids, self._snapshot.of(experiment)
         return narrow
 
     def statements(self, query: str) -> list[duckdb.Statement]:

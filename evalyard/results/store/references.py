@@ -14,9 +14,15 @@ def runs_of(results: Results, run_id: str, experiment: str | None) -> list[RunRe
         raise UsageError(f"There is no run {run_id!r} in {results.store.location}.")
     if chosen := [run for run in runs if experiment in (None, run.experiment)]:
         return chosen
+    if members := [run for run in runs if _in_group(run, str(experiment))]:
+        return members
     known = [run.experiment for run in runs]
     hint = did_you_mean(str(experiment), known) or f" It has {', '.join(known)}."
     raise UsageError(f"Run {run_id} has no experiment {experiment!r}.{hint}")
+
+
+def _in_group(run: RunRecord, group: str) -> bool:
+    return run.experiment.startswith(f"{group.rstrip('/')}/")
 
 
 def pair_runs(
@@ -46,16 +52,17 @@ def _side(
 def locate(
     results: Results, ref: str, experiment: str | None = None, prefer: str | None = None
 ) -> tuple[str, str | None]:
-    """A run's id, and the experiment in it if only one is meant.
+    """A run's id, and the experiment or group in it if only that is meant.
 
-    An experiment's id stands for its part in its latest run. It goes before a branch, which goes
-    before the start of a run's id, which goes before any other git ref. Of the runs at a git ref,
-    one that has the experiment `prefer` is taken if there is one.
+    An experiment's id or a group stands for its part in its latest run. It goes before a branch,
+    which goes before the start of a run's id, which goes before any other git ref. Of the runs at
+    a git ref, one that has the experiment `prefer` is taken if there is one.
     """
     if ref in ("latest", "previous", *results.run_ids()):
         return results.resolve(ref), experiment
     runs = list(results.outlines(None))
-    if named := [run for run in runs if run.experiment == ref]:
+    named = [run for run in runs if run.experiment == ref]
+    if named := named or [run for run in runs if _in_group(run, ref)]:
         return named[0].run_id, experiment or ref
     on_branch = [run for run in runs if run.git_branch == ref]
     if not on_branch and any(run.run_id.startswith(ref) for run in runs):

@@ -1,5 +1,6 @@
 """The store at one moment: which files make up each table, live and killed runs included."""
 
+import copy
 import shutil
 import tempfile
 import uuid
@@ -14,18 +15,27 @@ from evalyard.results.store.writer import killed, read_record
 class Snapshot:
     """It writes nothing to the store. `discard` removes its copies of journals."""
 
-    def __init__(self, place: StoreBackend) -> None:
+    def __init__(self, place: StoreBackend, experiment: str | None = None) -> None:
         self._place = place
         self.scratch = Path(tempfile.gettempdir(), f"evalyard-{uuid.uuid4().hex}")
         # Journals first: one that ends meanwhile has its Parquet files in place by then.
-        self._journals = [
-            journal for folder in layout.journals(place) if (journal := self._stage(folder))
-        ]
+        folders = layout.journals(place, experiment)
+        self._journals = [journal for folder in folders if (journal := self._stage(folder))]
         self._files: dict[str, list[Entry]] = {}
-        for entry in place.entries(layout.RESULTS):
+        for entry in place.entries(layout.RESULTS, layout.owned_by(experiment)):
             folder, _, name = entry.name.rpartition("/")
             if name.endswith(".parquet") and not name.startswith("."):
                 self._files.setdefault(folder.rpartition("/")[2], []).append(entry)
+
+    def of(self, experiment: str) -> "Snapshot":
+        """The same moment, without the files of other experiments."""
+        narrow, own = copy.copy(self), layout.owned_by(experiment)
+        narrow._journals = [one for one in self._journals if one.run.experiment == experiment]
+        narrow._files = {
+            table: [entry for entry in entries if own(entry.name)]
+            for table, entries in self._files.items()
+        }
+        return narrow
 
     def run_ids(self) -> list[str]:
         """Oldest first. They come from the files' names, so no file is opened."""

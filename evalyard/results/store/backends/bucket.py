@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ class Bucket:
             raise UsageError(f"The store {location} is not an fsspec URL: {error}.") from None
         self._root = root.rstrip("/")
 
-    def entries(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str, keep: Callable[[str], bool] | None = None) -> list[Entry]:
         try:
             found = self._call("find", self._path(folder), detail=True)
         except FileNotFoundError:
@@ -43,6 +43,7 @@ class Bucket:
             Entry(path.removeprefix(f"{self._root}/"), info["size"], tokenize(info))
             for path, info in found.items()
             if info["size"]  # An empty object stands for a folder.
+            and (not keep or all(map(keep, path.removeprefix(self._path(folder)).split("/"))))
         )
 
     def read(self, name: str, start: int = 0) -> bytes | None:

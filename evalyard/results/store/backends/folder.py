@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -23,13 +23,15 @@ class Folder:
         self.location = location
         self._root = Path(location).absolute()
 
-    def entries(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str, keep: Callable[[str], bool] | None = None) -> list[Entry]:
         found = []
         with suppress(FileNotFoundError), os.scandir(self._root / folder) as children:
             for child in children:
                 name = f"{folder}/{child.name}"
+                if keep and not keep(child.name):
+                    continue
                 if child.is_dir():
-                    found += self.entries(name)
+                    found += self.entries(name, keep)
                     continue
                 with suppress(FileNotFoundError):
                     stat = child.stat()

@@ -1,6 +1,6 @@
 """What the store needs from the place that holds its files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -29,8 +29,11 @@ class StoreBackend(Protocol):
     location: str
     remote: bool
 
-    def entries(self, folder: str) -> list[Entry]:
-        """The files in the folder and below it, by name; none if it is missing."""
+    def entries(self, folder: str, keep: Callable[[str], bool] | None = None) -> list[Entry]:
+        """The files in the folder and below it, by name; none if it is missing.
+
+        `keep` is given the name of each file and folder, and says whether to look at it.
+        """
 
     def read(self, name: str, start: int = 0) -> bytes | None:
         """The content from this offset on, or `None` if there is no such file."""
