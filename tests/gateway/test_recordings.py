@@ -14,6 +14,7 @@ from evalyard.gateway.recordings.comparing import Comparison
 from evalyard.gateway.recordings.noise import Noise, Period
 from evalyard.gateway.recordings.recorder import CallRecorder
 from evalyard.gateway.recordings.replayer import CallReplayer
+from evalyard.gateway.recordings.requests import parts_of
 from evalyard.gateway.recordings.streams import as_stream, joined_events
 from evalyard.model.attempt import AttemptKey
 from evalyard.model.errors import AgentError
@@ -175,3 +176,20 @@ def test_every_eval_has_a_folder_of_its_own_below_recordings(tmp_path):
     folders = [files.folder_of(tmp_path, KEY._replace(eval_id=id)) for id in ids]
     assert len({str(folder).lower() for folder in folders}) == len(ids)
     assert all(it.resolve().is_relative_to(tmp_path / "recordings/experiment") for it in folders)
+
+
+@pytest.mark.parametrize("as_blocks", [False, True])
+def test_it_does_not_matter_which_of_two_tools_ended_last(as_blocks):
+    def parts(first, last, reminder="Go on."):
+        texts = {first: [first], last: [f"{last}\n", f"<system-reminder>{reminder}"]}
+        results = [
+            {
+                "type": "tool_result",
+                "tool_use_id": id,
+                "content": [{"text": it} for it in its] if as_blocks else "\n".join(its),
+            }
+            for id, its in texts.items()
+        ]
+        return parts_of(call(results))
+
+    assert parts("left", "right") == parts("right", "left") != parts("right", "left", "Stop.")

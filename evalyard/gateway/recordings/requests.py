@@ -11,6 +11,7 @@ _BOOKKEEPING = (
     *("session_id", "stream_options"),
 )
 _PROMPT_FIELDS = ("messages", "input", "contents")
+_REMINDER = "<system-reminder>"
 _GEMINI_CALLS = ("functionCall", "functionResponse")
 
 
@@ -51,7 +52,7 @@ def _message(message: Any) -> Any:
     message = _without(message, "id", "cache_control")
     for key in ("content", "parts"):
         if isinstance(message.get(key), list):
-            blocks = _in_order([_block(block) for block in message[key]])
+            blocks = _in_order(_reminders_apart([_block(block) for block in message[key]]))
             message[key] = blocks[0]["text"] if _is_plain_text(blocks) else blocks
     return message
 
@@ -62,6 +63,32 @@ def _block(block: Any) -> Any:
         if isinstance(block, dict) and key in block:
             block[key] = _without(block[key], "id")
     return block
+
+
+def _reminders_apart(blocks: list[Any]) -> list[Any]:
+    """Claude Code appends its reminders to whichever of several tool results came last."""
+    if sum(map(is_tool_result, blocks)) < 2:
+        return blocks
+    reminders: list[Json] = []
+
+    def cut(text: str) -> str:
+        own, marker, rest = text.partition(_REMINDER)
+        if marker:
+            reminders.append({"type": "text", "text": marker + rest})
+        return own.rstrip("\n")
+
+    def cut_part(part: Any) -> Any:
+        if isinstance(part, dict) and isinstance(part.get("text"), str):
+            text = cut(part["text"])
+            return part | {"text": text} if text else None
+        return part
+
+    for block in filter(is_tool_result, blocks):
+        if isinstance(content := block.get("content"), str):
+            block["content"] = cut(content)
+        elif isinstance(content, list):
+            block["content"] = list(filter(None, map(cut_part, content)))
+    return [*blocks, *sorted(reminders, key=lambda reminder: reminder["text"])]
 
 
 def _is_plain_text(blocks: list[Any]) -> bool:
