@@ -31,6 +31,30 @@ _WAIT_IN_BODY = re.compile(r'(?:"retryDelay": *"|try again in )([0-9]+(?:\.[0-9]
 _TOO_LARGE_FOR_THE_LIMIT = re.compile("request too large", re.IGNORECASE)
 
 
+class _Stagger:
+    """Lets a run's first calls start a few at a time, with rounds of the event loop in between.
+
+    A busy loop needs several rounds to connect, send and read. Without this, a whole wave of calls
+    would be on its way before the first refusal was seen. An idle loop's rounds take no time.
+    """
+
+    def __init__(self) -> None:
+        self._calls_left = 300
+        self._places = asyncio.Semaphore(8)
+
+    async def wait(self) -> None:
+        if self._calls_left > 0:
+            self._calls_left -= 1
+            await self._places.acquire()
+            self._release_after(rounds=8)
+
+    def _release_after(self, rounds: int) -> None:
+        if rounds:
+            asyncio.get_running_loop().call_soon(self._release_after, rounds - 1)
+        else:
+            self._places.release()
+
+
 class LiveProvider:
     """Holds the connections, and one queue for each endpoint and model.
 
@@ -49,6 +73,7 @@ class LiveProvider:
         self._rate_limits = {_plain(key): limit for key, limit in (rate_limits or {}).items()}
         self._folder: Path | None = None
         self._client = Client()
+        self._stagger = _Stagger()
         self._queues: dict[tuple[str, str | None], CallQueue] = {}
         self._lock = threading.Lock()
 
@@ -57,9 +82,8 @@ class LiveProvider:
         if call.format is None:
             return await (call.transport or self._client.send)(call.endpoint, call.request)
         queue = self._queue(call)
-        if not call.blocking:
-            # Calls that are prepared together reach the queue together, and it spreads them out.
-            await asyncio.sleep(0)
+        if call.transport is None:  # Only the gateway's own client is sure to be on one loop.
+            await self._stagger.wait()
         retry_in, failures = None, 0
         while True:
             ticket = await _take_turn(call, queue, retry_in)
