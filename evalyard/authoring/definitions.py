@@ -20,7 +20,7 @@ from pydantic import (
 from evalyard.adapters.agent import Agent
 from evalyard.authoring.matrix import SETTINGS, as_matrix, combinations
 from evalyard.model.base import InputModel
-from evalyard.model.checking import build, checked
+from evalyard.model.checking import build, keywords_of
 from evalyard.model.errors import UsageError
 from evalyard.model.scores import PASS_RATE
 from evalyard.model.settings import (
@@ -180,8 +180,98 @@ class Config(InputModel):
     store: str | Path = ".evalyard"
 
 
-define_experiment = checked(Experiment, "define_experiment")
-define_config = checked(Config, "define_config")
+@keywords_of(Experiment)
+def define_experiment(
+    *,
+    agent: Agent | None = None,
+    description: str | None = None,
+    model: str | None = None,
+    reasoning_effort: str | None = None,
+    flags: Mapping[str, Any] = {},
+    matrix: Mapping[str, Any] | None = None,
+    evals: Sequence[str] | Callable[[str], bool] | None = None,
+    runs: int = 1,
+    early_exit: bool = False,
+    min_pass_rate: float = 1.0,
+    at_least: Mapping[str, float] = {},
+    at_most: Mapping[str, float] = {},
+    timeout: float | None = None,
+    sandbox: Any = None,
+    max_concurrency: int | None = None,
+    limits: Mapping[str, int] = {},
+    budget: float | None = None,
+    attempt_budget: float | None = None,
+    schedule: Any = None,
+    confirm: bool = False,
+) -> Experiment:
+    """Says how evals are run: with which agent and model, and how often.
+
+    Args:
+        agent: What is evaluated. It is required, unless `matrix` has an `agent` axis.
+        description: Text for reports.
+        model: The agent's model. Default: the agent's own.
+        reasoning_effort: Handed to the agent with its model.
+        flags: JSON for `ctx.flags` and `t.flags`.
+        matrix: Each axis with its values. Every combination becomes an experiment.
+        evals: Id prefixes, or a predicate on the id. Default: all.
+        runs: Attempts for each eval.
+        early_exit: Stop an eval's other attempts once one passes.
+        min_pass_rate: The share of an eval's attempts that must pass.
+        at_least: Lower bounds on the suite's figures, as in `{"pass_rate": 0.8}`.
+        at_most: Upper bounds, as in `{"cost_usd": 0.05}`.
+        timeout: Seconds for each attempt.
+        sandbox: A backend, such as `local_sandbox()`.
+        max_concurrency: The most attempts at once.
+        limits: Prefect concurrency limits, by name.
+        budget: The most US dollars that one run may spend.
+        attempt_budget: The most that one attempt may spend.
+        schedule: A cron string or a Prefect schedule, for its deployment.
+        confirm: Rerun failures, to tell regressions from flakiness.
+    """
+    fields = dict(locals())
+    if agent is None:
+        del fields["agent"]
+    return build(Experiment, "define_experiment", fields)
+
+
+@keywords_of(Config)
+def define_config(
+    *,
+    name: str | Mapping[str, str] | None = None,
+    sandbox: Any = None,
+    timeout: float | None = None,
+    max_concurrency: int | None = None,
+    limits: Mapping[str, int] = {},
+    reporters: Sequence[Any] = (),
+    workspace: str | Path | None = None,
+    judge: Mapping[str, Any] | None = None,
+    telemetry: Mapping[str, Any] | None = None,
+    pricing: Mapping[str, Mapping[str, float | None]] = {},
+    rate_limits: Mapping[str, Mapping[str, float | None]] = {},
+    replay_noise: Iterable[str | re.Pattern[str]] = (),
+    deployment_prefix: str = "",
+    store: str | Path = ".evalyard",
+) -> Config:
+    """Gives a project's defaults.
+
+    Args:
+        name: The viewer's heading, or one for each locale.
+        sandbox: A backend, such as `local_sandbox()`.
+        timeout: Seconds for each attempt. Default: 600.
+        max_concurrency: The most attempts at once. Default: 16.
+        limits: Prefect concurrency limits, by name.
+        reporters: Told of each run and result.
+        workspace: A folder that is copied into each sandbox.
+        judge: Its `model`, `base_url`, `api_key_env` and `timeout`.
+        telemetry: The trace receiver's `host`, `port` and `bind`.
+        pricing: For each model, `input_per_mtok`, `output_per_mtok` and optionally
+            `cache_read_per_mtok` and `cache_write_per_mtok`, in US dollars.
+        rate_limits: For each model or base URL, `requests_per_minute` and `tokens_per_minute`.
+        replay_noise: Patterns of text that may differ in a replay.
+        deployment_prefix: Keeps this project's deployment names apart from another's.
+        store: The folder or fsspec URL of the results.
+    """
+    return build(Config, "define_config", locals())
 
 
 @overload
@@ -191,7 +281,7 @@ def define_eval(
     *,
     description: str | None = None,
     tags: Iterable[str] = (),
-    metadata: Mapping[str, Any] = ...,
+    metadata: Mapping[str, Any] = {},
     rows: Iterable[Any] | None = None,
     key: str | Callable[[Any], Any] | None = None,
     judge: Mapping[str, Any] | None = None,
@@ -201,9 +291,26 @@ def define_eval(
     diff_ignore: Iterable[str] | None = None,
     solution: Agent | Callable[..., Any] | None = None,
     sandbox: Any = None,
+    offline: bool = False,
 ) -> Callable[[Test], Eval]: ...
 def define_eval(test: Test | None = None, /, **fields: Any) -> Any:
-    """Makes an eval from `async def test(t)`, or from `test(t, row)` when it has `rows`."""
+    """Makes an eval from `async def test(t)`, or from `test(t, row)` when it has `rows`.
+
+    Args:
+        description: Text for reports. Default: the test's docstring.
+        tags: Labels for `--tag`.
+        metadata: JSON that is stored with each result.
+        rows: A dataset, each row of which becomes an eval.
+        key: The column, or a function of the row, that names each row.
+        judge: Its own `model`, `base_url`, `api_key_env` or `timeout`, over the config's.
+        timeout: Seconds for each attempt.
+        reporters: Added to the project's.
+        setup: Is given the sandbox before the agent starts, and may return a cleanup function.
+        diff_ignore: Globs that replace the diff's default exclusions.
+        solution: An agent that should pass, for `evalyard check`.
+        sandbox: Its own backend, which wins over the experiment's.
+        offline: Its sandbox has no network, whatever the backend's options say.
+    """
     if test is None:
         return lambda test: define_eval(test, **fields)
     defined = build(

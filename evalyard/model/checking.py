@@ -2,13 +2,14 @@
 
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ParamSpec, TypeVar, get_args
+from functools import wraps
+from typing import Any, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from evalyard.model.errors import UsageError, did_you_mean
 
-P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=BaseModel)
 
 # A credential that is cut in the middle could no longer be found and masked.
@@ -24,18 +25,23 @@ def build(model: type[M], caller: str, fields: Mapping[str, Any]) -> M:
         raise UsageError(f"{caller}: {explain(error, model)}") from None
 
 
-def checked(model: Callable[P, M], caller: str) -> Callable[P, M]:
-    """A function named `caller` that takes the model's fields as keywords."""
+def keywords_of(model: type[BaseModel]) -> Callable[[F], F]:
+    """For a function whose keywords are the model's fields: a wrong call is a `UsageError`."""
 
-    def define(*args: P.args, **fields: P.kwargs) -> M:
-        if args:
-            raise UsageError(f"{caller} takes only keywords, such as {caller}(name=value).")
-        assert isinstance(model, type)
-        return build(model, caller, fields)
+    def decorate(function: F) -> F:
+        caller = function.__name__
 
-    define.__name__ = define.__qualname__ = caller
-    define.__doc__ = model.__doc__
-    return define
+        @wraps(function)
+        def checked(*args: Any, **fields: Any) -> Any:
+            if args:
+                raise UsageError(f"{caller} takes only keywords, such as {caller}(name=value).")
+            if fields.keys() - model.model_fields.keys():
+                build(model, caller, fields)  # It raises, and guesses which field was meant.
+            return function(**fields)
+
+        return cast(F, checked)
+
+    return decorate
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> str:

@@ -184,7 +184,10 @@ class _Finder:
                 raise _UnusableRow(f"run {run_id} has nothing with the label_id {show(label_id)}")
             one = judged[label_id]
             if not _fits(one, row):
-                raise _UnusableRow(f"its label_id is that of {one.eval_id}, attempt {one.attempt}")
+                raise _UnusableRow(
+                    f"its label_id is that of {one.eval_id}, attempt {one.attempt}, but its "
+                    "eval_id or attempt says otherwise"
+                )
             return one
         eval_id, experiment = row.get("eval_id", ""), row.get("experiment") or self._experiment
         found = [

@@ -10,7 +10,7 @@ from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import StoreError, UsageError
 from evalyard.results.analysis.accept import acceptances
 from evalyard.results.store.reader import Results
-from evalyard.results.store.schema import TABLES
+from evalyard.results.store.schema import TABLES, VIEWS
 from evalyard.results.store.writer import Store
 from tests.store.samples import LOC, attempt, ended, full_attempt, run, save
 from tests.support import REPOSITORY
@@ -69,10 +69,11 @@ def test_unknown_columns_fields_and_event_types_hide_nothing(old_store):
 
 def test_the_sample_and_the_manual_cover_every_column():
     assert set(AttemptResult.model_fields) - set(TABLES["attempts"].columns) == {
-        *("phases", "assertions", "turns", "tool_calls", "diff", "spans")
+        *("phases", "assertions", "turns", "tool_calls", "diff", "spans", "model_calls")
     }
-    named = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/results.md").read_text()))
-    assert {name for table in TABLES.values() for name in table.columns} - named == set()
+    pages = (REPOSITORY / "docs" / name for name in ("results.md", "gateway.md"))
+    named = set(re.findall(r"`(\w+)`", "".join(page.read_text() for page in pages)))
+    assert {name for table in VIEWS.values() for name in table.columns} - named == set()
 
 
 def test_a_damaged_file_is_named_and_other_runs_still_open(store):

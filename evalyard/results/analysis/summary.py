@@ -6,6 +6,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, get_args
 
+from evalyard.model.labels import JudgeSummary
 from evalyard.model.run import Findings, RunRecord
 from evalyard.model.scores import PASS_RATE
 from evalyard.model.summary import (
@@ -17,11 +18,14 @@ from evalyard.model.summary import (
     RunSummary,
     SoftScore,
     Tokens,
+    Unavailable,
     Verdict,
 )
+from evalyard.results.analysis.agreement import summarise_judges
 from evalyard.results.analysis.bounds import check_bounds
 from evalyard.results.analysis.comparison import compare_tallies
 from evalyard.results.analysis.groups import group_evals
+from evalyard.results.analysis.judged import judged_in
 from evalyard.results.analysis.leaderboard import Summarised, rank
 from evalyard.results.analysis.measures import measure_pair
 from evalyard.results.analysis.tallies import (
@@ -120,6 +124,8 @@ def summarise_experiment(
             if one.kind == "score"
         },
         scores=measured.summaries(),
+        unavailable=_unavailable(results.only(run.run_id), run),
+        judges=_labelled_judges(results, run),
         bounds=check_bounds(run, rates.pass_rate, tallies, measured),
         by=by,
         groups=groups,
@@ -208,6 +214,25 @@ def _verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
         )
         for name in run.eval_ids
     )
+
+
+def _unavailable(results: Results, run: RunRecord) -> dict[str, Unavailable]:
+    """Optional assertions error no attempt, so nothing else would tell that they gave no score."""
+    query = """
+        select name, count(score) as scored, count(*) - scored as unavailable,
+            mode(detail) filter (score is null) as reason
+        from assertions semi join (from attempts where purpose = 'planned')
+            using (experiment, eval_id, attempt)
+        where experiment = ? and optional group by name having unavailable > 0 order by name
+    """
+    return {row["name"]: Unavailable(**row) for row in results.rows(query, [run.experiment])}
+
+
+def _labelled_judges(results: Results, run: RunRecord) -> tuple[JudgeSummary, ...]:
+    if not results.has_labels(run.run_id):
+        return ()
+    judges = summarise_judges(judged_in(results, run.run_id, run.experiment))
+    return tuple(judge for judge in judges if judge.labels)
 
 
 def _spending(results: Results, run: RunRecord) -> dict[str, Any]:
