@@ -77,9 +77,8 @@ def test_budgets_stop_a_runaway_agent_in_every_process(project):
     assert [attempt["stop_reason"] for attempt in stopped] == ["budget"] * 2
     # The other process may have one call under way when the budget runs out.
     assert round(sum(attempt["spent_usd"] or 0 for attempt in stopped), 6) in (1, 1.1)
-    assert (
-        len(project.rows("model_calls")) == len(model.requests) - 1
-    )  # Less the check of the judge.
+    of_the_agent = [request for request in model.requests if "look" in request.tools]
+    assert len(project.rows("model_calls")) == len(of_the_agent)
     assert project.rows("runs", "status", "where experiment = 'together'") == [{"status": "budget"}]
 
 
