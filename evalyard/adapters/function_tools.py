@@ -1,9 +1,10 @@
 """Python functions as a chat model's tools."""
 
 import inspect
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from pydantic import PydanticUserError, TypeAdapter, validate_call
 
@@ -28,14 +29,16 @@ class FunctionTools:
 
     async def run(self, called: ActionCalled) -> ActionResult:
         """A bad call or an exception is a `failed` result, for the model to recover from."""
+        started = time.monotonic()
+        status: Literal["completed", "failed"]
         try:
-            output = plain(await call(self._bind(called)))
+            output, status = plain(await call(self._bind(called))), "completed"
         except AgentError:
             raise
         except Exception as error:
-            problem = f"{type(error).__name__}: {error}"
-            return ActionResult(call_id=called.call_id, output=problem, status="failed")
-        return ActionResult(call_id=called.call_id, output=output, status="completed")
+            output, status = f"{type(error).__name__}: {error}", "failed"
+        took = time.monotonic() - started
+        return ActionResult(call_id=called.call_id, output=output, status=status, duration_s=took)
 
     def _bind(self, called: ActionCalled) -> Callable[[], Any]:
         if called.name not in self._functions:

@@ -49,10 +49,13 @@ class ActionCalled(InputModel):
 
 
 class ActionResult(InputModel):
+    """`duration_s` is how long the tool ran, if that is known."""
+
     type: Literal["action.result"] = "action.result"
     call_id: str
     output: Any = None
     status: Literal["completed", "failed", "rejected"]
+    duration_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
 
 class SubagentCalled(InputModel):

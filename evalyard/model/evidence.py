@@ -46,6 +46,7 @@ class ToolCall(StoredModel):
     status: CallStatus
     session: int = 0
     turn: int = 0
+    duration_s: float | None = None
 
 
 class FileChange(StoredModel):

@@ -62,5 +62,7 @@ class CallPairing:
         else:
             position = self._append(record, {"call_id": result.call_id, "name": UNKNOWN})
         outcome = {"output": result.output, "status": result.status}
+        if isinstance(result, ActionResult):
+            outcome["duration_s"] = result.duration_s
         self.calls[position] = self.calls[position].model_copy(update=outcome)
         return position
