@@ -8,11 +8,11 @@ from cyclopts import Parameter
 
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.errors import UsageError
+from evalyard.project.loading import load_project
 from evalyard.results.analysis.accept import Acceptance, accept
 from evalyard.results.analysis.accepted_file import FILE
 from evalyard.results.analysis.wording import NAMED, name_some
-from evalyard.results.store.reader import open_results
-from evalyard.runtime.root import project_root
+from evalyard.results.store.reader import Results
 from evalyard.runtime.terminal import printable
 
 
@@ -30,8 +30,9 @@ def command(
     """Take the assertions that an eval fails as known, in a file to commit."""
     if bool(evals) == everything:
         raise UsageError("Give either the evals to accept, or --all for the whole suite.")
-    with open_results(project) as results:
-        decision = accept(results, project_root(), None if everything else evals, experiment)
+    loaded = load_project(project)
+    with Results(loaded) as results:
+        decision = accept(results, loaded.root, None if everything else evals, experiment)
     if as_json:
         print(decision.model_dump_json(ensure_ascii=True))
     elif not decision.accepted:

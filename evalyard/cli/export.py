@@ -14,11 +14,10 @@ from evalyard.cli.options import JsonOption, ProjectOption, RunArgument
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
-from evalyard.project.loading import load_project
 from evalyard.project.selection import select
 from evalyard.results.analysis.wording import counted
 from evalyard.results.export import trajectories
-from evalyard.results.store.reader import Results
+from evalyard.results.store.reader import Results, open_results
 from evalyard.results.store.references import locate, runs_of
 
 Format = Literal["atif", "jsonl"]
@@ -39,7 +38,7 @@ def command(
     project: ProjectOption = None,
 ) -> int:
     """Write a run's transcripts as ATIF or JSON Lines."""
-    results = Results(load_project(project).store)
+    results = open_results(project)
     documents = _documents(results, runs_of(results, *locate(results, run)), evals, format)
     if out is not None:
         paths = _write(documents, out, format)

@@ -50,7 +50,7 @@ def command(
         raise UsageError("--criteria are those of one judge. Name it with --judge.")
     out = reserve_stdout() if as_json else sys.stdout
     loaded = load_project(project)
-    with Results(loaded.store) as results:
+    with Results(loaded) as results:
         run_id, experiment = locate(results, run, experiment)
         judged = choose_judged(results, run_id, experiment, judge)
         if retry:

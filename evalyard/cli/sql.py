@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.model.errors import UsageError
 from evalyard.reporters import tabular
-from evalyard.results.store.reader import open_results
+from evalyard.results.store.reader import Results, open_store
 
 # `create` and `pivot` (a "multi" statement) touch only the database in memory.
 _HARMLESS = {"SELECT", "EXPLAIN", "CREATE", "MULTI"}
@@ -22,6 +22,7 @@ def command(
     *,
     json: JsonOption = False,
     csv: bool = False,
+    all_projects: bool = False,
     project: ProjectOption = None,
 ) -> int:
     """Query the store with DuckDB.
@@ -29,14 +30,19 @@ def command(
     Parameters
     ----------
     query
-        SQL over runs, attempts, assertions, turns, events, tool_calls, diffs, spans and sources.
+        SQL over runs, attempts, rated_attempts and the rest. `show tables` lists them.
     csv
         Print CSV.
+    all_projects
+        Read the runs of every project that shares the store.
     """
     if json and csv:
         raise UsageError("Give either --json or --csv, not both.")
     write = tabular.write_json if json else tabular.write_csv if csv else tabular.write_table
-    with open_results(project) as results:
+    with (
+        open_store(project, all_projects=all_projects, old_runs="all") as store,
+        Results(store, private=True) as results,
+    ):
         try:
             _check(query, results.statements(query))
             write(results.execute(query), sys.stdout)

@@ -8,7 +8,7 @@ from cyclopts import Parameter, validators
 
 from evalyard.cli.options import ProjectOption
 from evalyard.model.errors import UsageError
-from evalyard.project.loading import load_project
+from evalyard.results.store.reader import Results, open_store
 from evalyard.results.store.writer import Store
 from evalyard.runtime.terminal import printable
 from evalyard.viewer.catalog import Catalog
@@ -41,8 +41,8 @@ def command(
         raise UsageError("--last chooses the runs of an export, so it needs --out DIR.")
     if out is not None and port is not None:
         raise UsageError("--out writes files and serves nothing, so it takes no --port.")
-    loaded = load_project(project)
-    store, renderer = Store(loaded.store), Renderer(loaded.config.name)
+    with open_store(project) as store:
+        renderer = Renderer(_title(store))
     if out is None:
         with suppress(KeyboardInterrupt):
             serve(store, renderer, port, _announce)
@@ -52,6 +52,17 @@ def command(
     runs = len({run_id for run_id, _ in catalog.entries})
     print(f"Exported {runs} of {catalog.count_runs()} runs. Open {printable(str(out))}/index.html")
     return 0
+
+
+def _title(store: Store) -> str | dict[str, str] | None:
+    """The viewer shows one project, since two may have experiments of the same name."""
+    if store.scope:
+        project = store.scope.project
+        return project if isinstance(project, str) else project.config.name
+    with Results(store) as results:
+        if len(projects := results.projects()) > 1:
+            raise UsageError(f"Set EVALYARD_PROJECT to the one to view: {', '.join(projects)}.")
+    return None
 
 
 def _announce(url: str) -> None:

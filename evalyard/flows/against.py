@@ -62,7 +62,7 @@ def _find(plan: Plan, name: str, repository: Repository | None) -> dict[str, _Ba
             id: _Base(other, replace(plan_base(plan.project, plan.request, other, own), id=id))
             for id, own in cases.items()
         }
-    with Results(plan.project.store) as results:
+    with Results(plan.project) as results:
         ids = [id for id in results.run_ids() if id != plan.run_id]
         if not known and (name in ("latest", "previous") or any(i.startswith(name) for i in ids)):
             resumed = results.resolve(name) == plan.run_id

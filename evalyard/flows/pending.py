@@ -72,7 +72,7 @@ def only_failed(plan: Plan) -> Plan:
     from evalyard.results.store.reader import Results
 
     here = checkout_of(plan.project.root)
-    with Results(plan.project.store) as results:
+    with Results(plan.project) as results:
         runs = [run for run in results.runs() if run.is_history]
     if not {run.experiment for run in runs} & {each.id for each in plan.experiments}:
         raise UsageError(f"--failed found no earlier run in {plan.project.store}. Leave it out.")
@@ -144,5 +144,5 @@ def _newest(
     from evalyard.results.analysis.history import newest_verdicts
     from evalyard.results.store.reader import Results
 
-    with Results(plan.project.store, experiment=experiment.id) as results:
+    with Results(plan.project, experiment=experiment.id) as results:
         return newest_verdicts(results, experiment.id, among)

@@ -117,6 +117,8 @@ class ExperimentRecorder:
         return RunRecord(
             run_id=self.plan.run_id,
             experiment=experiment.id,
+            project=self.plan.project.identity.id,
+            project_name=self.plan.project.identity.name,
             started_at=datetime.now(UTC),
             **_checkout(self.plan.project.root, self.plan.run_id)._asdict(),
             eval_ids=() if self.pending.bisection else tuple(self.evals),

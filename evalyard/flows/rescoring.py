@@ -34,7 +34,7 @@ _PLANNED = "select eval_id, attempt from attempts where experiment = ? and purpo
 
 def rescore_run(project: Project, reference: str, request: Request, console: Console) -> RunSummary:
     """A run that was itself rescored stands for the one whose agent really ran."""
-    with Results(project.store) as results:
+    with Results(project) as results:
         named = runs_of(results, *locate(results, reference, request.selector))
         origin = named[0].rescored_from or named[0].run_id
         records = [runs_of(results, origin, run.experiment)[0] for run in named]

@@ -19,7 +19,7 @@ _MUST_STAY = ("runs", "early_exit", "strict")
 _MAY_CHANGE = ("max_concurrency", "budget", "confirm", "against")
 _ATTEMPTS = """
     select eval_id, attempt, purpose, outcome, error_kind, fingerprint, inputs,
-        if(cached_from is null, spent_usd, null) as spent_usd
+        spent_usd
     from attempts where experiment = ?
 """
 
@@ -31,7 +31,7 @@ def resume(
         raise UsageError(
             "--resume keeps the run's evals, --runs, --early-exit and --strict. Leave those out."
         )
-    with Results(project.store) as results:
+    with Results(project) as results:
         run_id = results.resolve(reference)
         records = results.runs(run_id=run_id)
         if any(record.rescored_from for record in records):

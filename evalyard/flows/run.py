@@ -80,7 +80,7 @@ async def open_run(
     plan: Plan, pending: Sequence[PendingAttempts], console: Console
 ) -> AsyncIterator[RunContext]:
     """Clears up after dead runs, checks what it can, and begins each experiment's journal."""
-    store = Store(plan.project.store)
+    store = Store.of(plan.project)
     async with AsyncExitStack() as stack:
         stack.callback(console.close)
         services = await stack.enter_async_context(Services(plan, console.notice, console.log))

@@ -70,6 +70,9 @@ class RunRecord(StoredModel):
 
     run_id: str
     experiment: str
+    project: str | None = None
+    """The project's id. The first release stored none."""
+    project_name: str | None = None
     status: RunStatus = "running"
     stop_message: str | None = None
     started_at: datetime

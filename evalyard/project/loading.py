@@ -62,9 +62,31 @@ def load_project(folder: Path | None = None) -> Project:
     return _loaded
 
 
+def store_without_project() -> str | None:
+    """`EVALYARD_STORE`, if it is set and the working folder is in no project."""
+    store = os.environ.get("EVALYARD_STORE")
+    if not store or _loaded or _nearest_root():
+        return None
+    location = _location(Path.cwd(), store)
+    if "://" not in location and not os.path.isdir(location):
+        raise UsageError(f"EVALYARD_STORE: there is no folder {location}.")
+    return location
+
+
 def _project(root: Path, config: Config) -> Project:
     store = os.environ.get("EVALYARD_STORE") or str(config.store)
-    return Project(root, config, store if "://" in store else str(root / Path(store).expanduser()))
+    return Project(root, config, _location(root, store))
+
+
+def _location(root: Path, store: str) -> str:
+    return store if "://" in store else str(root / Path(store).expanduser())
+
+
+def _nearest_root() -> Path | None:
+    for candidate in (Path.cwd(), *Path.cwd().parents):
+        if (candidate / CONFIG_FILE).is_file() or (candidate / "evals").is_dir():
+            return candidate
+    return None
 
 
 def _find_root(folder: str | Path | None, or_here: bool = False) -> Path:
@@ -72,9 +94,8 @@ def _find_root(folder: str | Path | None, or_here: bool = False) -> Path:
         if not os.path.isdir(folder):
             raise UsageError(f"--project: there is no folder {folder}.")
         return Path(folder).resolve()
-    for candidate in (Path.cwd(), *Path.cwd().parents):
-        if (candidate / CONFIG_FILE).is_file() or (candidate / "evals").is_dir():
-            return candidate
+    if root := _nearest_root():
+        return root
     if or_here:
         return Path.cwd()
     raise UsageError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from evalyard.model.base import InputModel
 from evalyard.model.run import RunSettings
 from evalyard.model.scores import PASS_RATE
 from evalyard.model.settings import JudgeSettings
+from evalyard.project.identity import Identity, identify
 
 if TYPE_CHECKING:
     from evalyard.project.footprint import Footprint
@@ -68,6 +70,11 @@ class Project:
     """The project files that the caller had imported before, and that the run shares with it."""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The environment as it was before `.env` and the project's code added to it."""
+
+    @cached_property
+    def identity(self) -> Identity:
+        """What tells it from other projects, the same in every clone and on every worker."""
+        return identify(self.root, self.config.name)
 
 
 @dataclass(frozen=True, slots=True)

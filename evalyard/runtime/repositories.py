@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -42,7 +43,7 @@ def repository_of(top: Path, visited: frozenset[Path] = frozenset()) -> str | No
             return repository_of(source, visited | {top})
     if not has_history(top):
         return None
-    first = ask(top, "rev-list", "--max-parents=0", "--first-parent", "HEAD")
+    first = _ask(top, "rev-list", "--max-parents=0", "--first-parent", "HEAD")
     return f"commit:{first}" if first else None
 
 
@@ -61,10 +62,20 @@ def address_of(url: str) -> str | None:
 
 def has_history(top: Path) -> bool:
     """Whether it is a whole clone, in which a commit that is missing is not the repository's."""
-    return ask(top, "rev-parse", "--is-shallow-repository") == "false"
+    return _ask(top, "rev-parse", "--is-shallow-repository") == "false"
 
 
-def ask(top: Path, *arguments: str) -> str:
+def known_commits(top: Path, commits: Collection[str]) -> set[str]:
+    """Those of these commits that the repository has."""
+    hashes = [commit for commit in commits if re.fullmatch(r"[0-9a-f]{40,64}", commit)]
+    known = set()
+    for start in range(0, len(hashes), 1000):
+        batch = hashes[start : start + 1000]
+        known.update(_ask(top, "rev-list", "--no-walk", "--ignore-missing", *batch).split())
+    return known
+
+
+def _ask(top: Path, *arguments: str) -> str:
     """What git prints, or nothing. It also answers in CI's checkouts, which another user owns."""
     with suppress(GitError):
         return git(top, f"--git-dir={top / '.git'}", *arguments)
@@ -72,12 +83,12 @@ def ask(top: Path, *arguments: str) -> str:
 
 
 def _remote(top: Path) -> str | None:
-    lines = ask(top, "config", "--get-regexp", r"^remote\..*\.url$").splitlines()
+    lines = _ask(top, "config", "--get-regexp", r"^remote\..*\.url$").splitlines()
     urls = {key: url for key, _, url in (line.partition(" ") for line in reversed(lines))}
     url = urls.get("remote.origin.url") or next(reversed(urls.values()), None)
     # Only a shorthand like `gh:acme/shop` is expanded. Other rewrites lead to a machine's mirror.
     if url and re.match(r"[\w-]+:(?!//)", url):
-        return ask(top, "ls-remote", "--get-url", "--", url) or url
+        return _ask(top, "ls-remote", "--get-url", "--", url) or url
     return url
 
 

@@ -1,19 +1,14 @@
 """A project's identity is the same in every clone, and differs between projects."""
 
 import shutil
-import subprocess
 
 import pytest
 
 from evalyard.model.errors import UsageError
 from evalyard.project.identity import identify
 from evalyard.runtime.repositories import address_of
-
-
-def git(folder, *arguments):
-    who = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    command = ["git", *who, *map(str, arguments)]
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+from tests.repositories import git
+from tests.support import needs
 
 
 def repository(folder, remote=None):
@@ -71,9 +66,8 @@ def test_clones_and_worktrees_have_the_identity_of_their_source(tmp_path, remote
     assert len({identify(tmp_path / name, None).id for name in names}) == 1
 
 
+@needs("ssh")
 def test_shorthands_and_ssh_aliases_are_followed(tmp_path, monkeypatch):
-    if not shutil.which("ssh"):
-        pytest.skip("ssh is not installed")
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".ssh").mkdir()
     (tmp_path / ".ssh/config").write_text("Host work\n  HostName example.com\n")

@@ -71,7 +71,7 @@ def test_the_sample_and_the_manual_cover_every_column():
     assert set(AttemptResult.model_fields) - set(TABLES["attempts"].columns) == {
         *("phases", "assertions", "turns", "tool_calls", "diff", "spans", "model_calls")
     }
-    pages = (REPOSITORY / "docs" / name for name in ("results.md", "gateway.md"))
+    pages = (REPOSITORY / "docs" / name for name in ("results.md", "gateway.md", "sql.md"))
     named = set(re.findall(r"`(\w+)`", "".join(page.read_text() for page in pages)))
     assert {name for table in VIEWS.values() for name in table.columns} - named == set()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.base import StoredModel
-from evalyard.model.errors import StoreError, UsageError
+from evalyard.model.errors import StoreError
 from evalyard.model.evidence import AssertionResult
 from evalyard.model.run import RunRecord
 from evalyard.project.selection import select, select_experiments
@@ -121,7 +121,7 @@ def accept(
     """
     stored = results.runs()
     if not stored:
-        raise UsageError(f"There are no runs in {results.store.location}. Try `evalyard run`.")
+        raise results.no_runs()
     here = checkout_of(root)
     experiments = select_experiments(sorted({run.experiment for run in stored}), experiment)
     runs = {name: runs_here(stored, name, here) for name in experiments}

@@ -15,7 +15,7 @@ from evalyard.results.analysis.tallies import TELLING
 from evalyard.results.store import lineage
 from evalyard.results.store.engine import literal
 from evalyard.results.store.reader import Results
-from evalyard.results.store.schema import TOKEN_COLUMNS
+from evalyard.results.store.schema import TOKEN_COLUMNS, recorded
 
 TREND_RUNS = 8
 TREND_ATTEMPTS = 100_000
@@ -232,8 +232,8 @@ def _scores(results: Results, assertions: str) -> list[tuple[Any, ...]]:
 
 
 def _resources(condition: str) -> str:
-    cost = "if(cost_partial and outcome <> 'errored', null, cost_usd)"
-    tokens = f"list_sum([{', '.join(TOKEN_COLUMNS)}])::double"
+    cost = "if(cost_partial and outcome <> 'errored', null, recorded_cost_usd)"
+    tokens = f"list_sum([{', '.join(map(recorded, TOKEN_COLUMNS))}])::double"
     return f"""
         select run_id, list(columns(* exclude (run_id))) from (
             select run_id, eval_id, {_figures("cost")}, {_figures("tokens")} from (

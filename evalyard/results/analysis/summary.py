@@ -237,9 +237,9 @@ def _labelled_judges(results: Results, run: RunRecord) -> tuple[JudgeSummary, ..
 
 def _spending(results: Results, run: RunRecord) -> dict[str, Any]:
     """What this run itself used: reruns and cancelled attempts count, and reused ones do not."""
-    tokens = ", ".join(f"sum({name}) as {name}" for name in Tokens.model_fields)
+    tokens = ", ".join(f"sum(recorded_{name}) as {name}" for name in Tokens.model_fields)
     query = f"""
-        select sum(spent_usd) as cost_usd, {tokens},
+        select sum(recorded_spent_usd) as cost_usd, {tokens},
             count(spent_usd) > 0 and bool_or({COST_MISSING}) as cost_partial,
             avg(duration_s) filter (outcome is not null and purpose <> 'base') as mean_attempt_s,
             count(outcome) filter (purpose = 'confirm') as confirm_attempts

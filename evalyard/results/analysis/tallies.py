@@ -75,7 +75,7 @@ def tally_runs(results: Results, runs: Sequence[RunRecord]) -> dict[str, Tallies
             count(*) filter (outcome = 'errored' and error_kind = 'infra'),
             count(*) filter (outcome = 'passed' and retries > 0),
             count(cached_from) > 0, max(row_hash), max(eval_hash),
-            avg(cost_usd) filter ({TELLING}), avg(duration_s) filter ({TELLING})
+            avg(recorded_cost_usd) filter ({TELLING}), avg(duration_s) filter ({TELLING})
         from attempts
         where experiment = {literal(runs[0].experiment)}
             and purpose = 'planned' and outcome is not null

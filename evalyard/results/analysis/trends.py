@@ -35,9 +35,9 @@ def trend(
         select run_id, experiment, count(*), sum(spent), bool_or(missing), sum(each), count(each),
             {names}
         from (
-            select run_id, experiment, sum(spent_usd) filter (cached_from is null),
+            select run_id, experiment, sum(recorded_spent_usd) filter (cached_from is null),
                 bool_or(missing) filter (cached_from is null),
-                avg(cost_usd) filter (outcome is not null), {", ".join(COUNTED)}
+                avg(recorded_cost_usd) filter (outcome is not null), {", ".join(COUNTED)}
             from (
                 select * replace (if(purpose = 'planned', outcome, null) as outcome),
                     {COST_MISSING} as missing

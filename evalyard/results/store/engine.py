@@ -9,6 +9,8 @@ from typing import Any
 
 import duckdb
 
+from evalyard.model.errors import StoreError
+
 Connection = duckdb.DuckDBPyConnection
 
 
@@ -32,6 +34,20 @@ def borrow() -> Connection:
     Whatever is created on it must be temporary, and whatever is set must be for the session.
     """
     return _shared(os.getpid()).cursor()
+
+
+def fetch_all(query: str) -> list[tuple[Any, ...]]:
+    """The rows of one of our own queries over Parquet files, which fails only if a file does."""
+    try:
+        with borrow() as connection:
+            return connection.execute(query).fetchall()
+    except duckdb.Error as error:
+        raise damaged(f"A Parquet file of the store cannot be read: {error}") from error
+
+
+def damaged(cause: str) -> StoreError:
+    first_line = cause.partition("\n")[0]
+    return StoreError(f"{first_line}. If it is damaged, move it out of the store.")
 
 
 @cache

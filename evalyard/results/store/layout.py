@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from urllib.parse import quote, unquote
 
 from evalyard.results.store.backends.protocol import Entry, StoreBackend
 
 JOURNALS = "journal"
 RESULTS = "results"
+SAMPLES = "samples"
 _IN_JOURNAL = re.compile(rf"({JOURNALS}/[^./]+\.[\w-]+\.[0-9a-f]{{8}})/[^/]+")
 _OWNER = re.compile(r"\.([0-9a-f]{8})(\.parquet)?$")
 
@@ -22,9 +23,15 @@ def record_file(journal: str) -> str:
     return f"{journal}/run.json"
 
 
-def parquet_file(table: str, run_id: str, experiment: str) -> str:
-    """Each has one name, so writing it again can never give a row twice."""
+def parquet_file(table: str, run_id: str, experiment: str, project: str | None = None) -> str:
+    """Each has one name, so writing it again can never give a row twice.
+
+    That of `runs` has the project's id in it, so that no file is opened to find a project's runs.
+    """
     stem = _quoted(run_id) if table == "sources" else _stem(run_id, experiment)
+    if table == "runs" and project:
+        start, _, digest = stem.rpartition(".")
+        stem = f"{start}.{safe(project)}.{digest}"
     return f"{RESULTS}/{table}/{stem}.parquet"
 
 
@@ -33,12 +40,49 @@ def labels_file(run_id: str, unique: str) -> str:
 
 
 def samples_folder(run_id: str) -> str:
-    return f"samples/{_quoted(run_id)}"
+    return f"{SAMPLES}/{_quoted(run_id)}"
+
+
+def former_ids_file(project: str) -> str:
+    return f"projects/{safe(project)}.json"
 
 
 def run_of(name: str) -> str:
-    """The id of the run that a Parquet file belongs to."""
-    return unquote(name.rpartition("/")[2].partition(".")[0])
+    """The id of the run that a Parquet file, a journal or a sample belongs to."""
+    return unquote(name.split("/")[1 if name.startswith(SAMPLES) else -1].partition(".")[0])
+
+
+def part_of(name: str) -> str:
+    """Equal for the files and the journal of one experiment in one run. Else it is the run's id."""
+    found = _OWNER.search(name) if table_of(name) != "labels" else None
+    return f"{run_of(name)}/{found[1]}" if found else run_of(name)
+
+
+def parts_of(names: Iterable[str]) -> set[str]:
+    """Each `part_of` that belongs with these journals and files of `runs`."""
+    return {part for name in names for part in (part_of(name), run_of(name))}
+
+
+def table_of(name: str) -> str:
+    return name.split("/")[-2]
+
+
+def project_of(name: str) -> str | None:
+    """The project's id in the name of a file of `runs`."""
+    parts = name.rpartition("/")[2].split(".")
+    return parts[2] if len(parts) == 5 else None
+
+
+def parquet_files(place: StoreBackend, experiment: str | None = None) -> list[Entry]:
+    entries = place.entries(RESULTS, owned_by(experiment))
+    return [one for one in entries if one.name.endswith(".parquet") and "/." not in one.name]
+
+
+def run_ids(place: StoreBackend) -> set[str]:
+    """Those of every project."""
+    # Journals first: one that ends meanwhile has its Parquet file in place by then.
+    names = journals(place) + [entry.name for entry in place.entries(f"{RESULTS}/runs")]
+    return set(map(run_of, names))
 
 
 def owned_by(experiment: str | None) -> Callable[[str], bool]:

@@ -1,11 +1,13 @@
 """Turns a journal into Parquet. It can be killed at any point, and done again."""
 
+from functools import cache
 from pathlib import Path
 
 import duckdb
 
 from evalyard.results.store import layout, staging
 from evalyard.results.store.backends.protocol import StoreBackend, store_error
+from evalyard.results.store.derived import derive, has_copies
 from evalyard.results.store.engine import Connection, borrow, connect, literal
 from evalyard.results.store.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
 
@@ -21,13 +23,18 @@ def write_tables(place: StoreBackend, journal: staging.Staged, scratch_dir: Path
     run = journal.run
     entries = place.entries(layout.RESULTS, layout.owned_by(run.experiment))
     stored = {entry.name: entry for entry in entries}
-    names = {table: layout.parquet_file(table, run.run_id, run.experiment) for table in TABLES}
+    names = {t: layout.parquet_file(t, run.run_id, run.experiment, run.project) for t in TABLES}
     size = journal.size + sum(stored[n].size for n in names.values() if n in stored)
+
+    @cache
+    def rows_of(table: str) -> str:
+        earlier = [stored[names[table]]] if names[table] in stored else []
+        return staging.select(table, place.fetch(earlier, scratch_dir), [journal])
+
     with _connect(size, scratch_dir) as connection:
         connection.execute("set session preserve_insertion_order = false")
-        for table, name in names.items():
-            earlier = place.fetch([stored[name]] if name in stored else [], scratch_dir)
-            rows = staging.select(table, earlier, [journal])
+        for table in names:
+            rows = derive(table, rows_of, has_copies(run))
             try:
                 connection.execute(f"copy ({rows}) to {literal(scratch_dir / table)} ({_OPTIONS})")
             except duckdb.Error as error:

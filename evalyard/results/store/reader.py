@@ -5,51 +5,82 @@ import re
 import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 from pydantic_core import from_json
 
 from evalyard.model.attempt import AttemptKey, AttemptResult
-from evalyard.model.errors import StoreError, UsageError
+from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
+from evalyard.project.identity import given_id
 from evalyard.results.store import lineage, side_files
 from evalyard.results.store.backends.protocol import reporting
-from evalyard.results.store.engine import Connection, borrow, connect
+from evalyard.results.store.derived import RATED
+from evalyard.results.store.engine import Connection, borrow, connect, damaged
 from evalyard.results.store.rows import Row, Rows, assemble
 from evalyard.results.store.schema import ATTEMPT_TABLES, VIEWS
+from evalyard.results.store.scope import OldRuns, Scope
 from evalyard.results.store.snapshot import Snapshot
 from evalyard.results.store.writer import Store
 
+if TYPE_CHECKING:
+    from evalyard.project.plan import Project
+
+_VIEWS = {*VIEWS, RATED}
 _RECENT = 16
 """The previous run is usually among this many, which spares opening the others' files."""
 _ORDER = {"attempts": "attempt", "turns": "turn", "spans": "position, start_epoch_s"}
 
 
-def open_results(project: str | Path | None = None) -> "Results":
-    """The results of the project in this folder, or of the nearest one upward."""
-    from evalyard.project.loading import borrow_project
+def open_results(project: str | Path | None = None, *, all_projects: bool = False) -> "Results":
+    """The results of the project in the folder `project`, or of the nearest one upward.
 
-    with borrow_project(project) as loaded:
-        return Results(loaded.store, private=True)
+    With `all_projects` they are those of every project in its store. So they are outside any
+    project, where `EVALYARD_STORE` is the store, unless `EVALYARD_PROJECT` names one.
+    """
+    with open_store(project, all_projects=all_projects) as store:
+        return Results(store, private=True)
+
+
+@contextmanager
+def open_store(
+    project: str | Path | None, *, all_projects: bool = False, old_runs: OldRuns = "all if none"
+) -> Iterator[Store]:
+    """The store that a reading command means. The project is loaded while the block lasts."""
+    from evalyard.project.loading import borrow_project, store_without_project
+
+    if project is None and (location := store_without_project()):
+        id = None if all_projects else given_id()
+        yield Store(location, Scope(id, old_runs) if id else None)
+    else:
+        with borrow_project(project) as loaded:
+            yield Store(loaded.store, None if all_projects else Scope(loaded, old_runs))
 
 
 class Results:
     """The store as it was when this was made, with the finished attempts of live and killed runs.
 
     Like a DuckDB connection, it is for one thread at a time. A `private` one has a database to
-    itself, in which anything may be created or set. With an `experiment`, no other's files are
-    opened and no other's journal is copied.
+    itself, in which anything may be created or set. Given a project, it has only that one's runs.
+    With an `experiment`, no other's files are opened and no other's journal is copied.
     """
 
     def __init__(
-        self, store: Store | str, *, private: bool = False, experiment: str | None = None
+        self,
+        store: "Store | Project | str",
+        *,
+        private: bool = False,
+        experiment: str | None = None,
     ) -> None:
-        self.store = Store(store) if isinstance(store, str) else store
+        if not isinstance(store, Store):
+            store = Store(store) if isinstance(store, str) else Store.of(store)
+        self.store = store
         with reporting(self.store.place, "read"):
-            self._snapshot = Snapshot(self.store.place, experiment)
+            self._snapshot = Snapshot(store, experiment)
         self._database = connect(self._snapshot.scratch) if private else borrow()
         self._connection = self._database
         self._view_kind = "view" if private else "temp view"
@@ -89,7 +120,7 @@ class Results:
     @property
     def connection(self) -> Connection:
         """DuckDB, with a view for each table."""
-        return self._with_views(VIEWS)
+        return self._with_views(_VIEWS)
 
     def execute(self, query: str, parameters: object = None) -> Connection:
         """A file of the store that cannot be read is a `StoreError`; other errors are DuckDB's."""
@@ -103,7 +134,7 @@ class Results:
                 cause = f"A Parquet file in {self.store.location} cannot be read: {cause}"
             elif ".parquet" not in cause:
                 raise
-            raise StoreError(f"{cause}. If it is damaged, move it out of the store.") from error
+            raise damaged(cause) from error
 
     def sql(self, query: str, params: object = None) -> duckdb.DuckDBPyRelation:
         return self._with_views(_tables_in(query)).sql(query, params=params)
@@ -138,7 +169,7 @@ class Results:
         """The id of the run meant by `latest`, `previous`, an id or the start of one."""
         ids = self.run_ids()
         if not ids:
-            raise UsageError(f"There are no runs in {self.store.location}. Try `evalyard run`.")
+            raise self.no_runs()
         if ref == "latest":
             return ids[-1]
         if ref == "previous":
@@ -150,6 +181,20 @@ class Results:
         newest = ", ".join((found or ids)[:-4:-1])
         raise UsageError(f"{problem}. Give latest, previous or an id; the newest are {newest}.")
 
+    def no_runs(self) -> UsageError:
+        """What to say when there is not one run."""
+        scope, others = self.store.scope, sorted(self._snapshot.other_projects)
+        if scope is None or not others:
+            return UsageError(f"There are no runs in {self.store.location}. Try `evalyard run`.")
+        return UsageError(
+            f"The project {scope.id} has no runs in {self.store.location}. Try `evalyard run`, "
+            f"or set EVALYARD_PROJECT to a project that has: {', '.join(others)}."
+        )
+
+    def projects(self) -> list[str]:
+        """The ids of the projects that these runs name."""
+        return sorted(set(filter(None, self._snapshot.projects.values())))
+
     def previous(self, run: RunRecord) -> RunRecord | None:
         """The whole run that this one is compared with: its base branch's, or else its own."""
         found = lineage.previous(run, self.outlines(run.experiment, before=run.run_id))
@@ -159,7 +204,7 @@ class Results:
 
     def history(self, run: RunRecord) -> list[RunRecord]:
         """The experiment's earlier runs on this run's branch and on its base, oldest first."""
-        earlier = (one for one in self.runs(run.experiment) if one.run_id < run.run_id)
+        earlier = self.only(*self._ids_before(run.run_id)).runs(run.experiment)
         return [one for one in earlier if lineage.precedes(one, run)]
 
     def outlines(self, experiment: str | None, before: str | None = None) -> Iterator[RunRecord]:
@@ -167,7 +212,7 @@ class Results:
 
         The newest run is mostly the one that is wanted. The others come without their `eval_ids`.
         """
-        ids = [run_id for run_id in self.run_ids() if before is None or run_id < before]
+        ids = self.run_ids() if before is None else self._ids_before(before)
         for run_id in ids[-1:]:
             yield from self.runs(experiment, run_id)
         where, parameters = _matching(experiment=experiment)
@@ -204,6 +249,13 @@ class Results:
         found = self.only(run_id).rows("select text from sources where file = ?", [file])
         return next((self._whole(row["text"]) for row in found), None)
 
+    def _ids_before(self, run_id: str) -> list[str]:
+        """Those of the same project, also where these results have several."""
+        ids, projects = [one for one in self.run_ids() if one < run_id], self._snapshot.projects
+        if self.store.scope or len(self.projects()) < 2:
+            return ids
+        return [one for one in ids if projects[one] == projects.get(run_id)]
+
     def _whole(self, value: Any) -> Any:
         with reporting(self.store.place, "read"):
             return side_files.restore(value, self.store.place)
@@ -239,7 +291,7 @@ class Results:
 
 def _tables_in(query: str) -> Collection[str]:
     """The tables that a query may mean. One that names none, like `show tables`, means all."""
-    return set(re.findall(r"\w+", query.lower())) & VIEWS.keys() or VIEWS
+    return set(re.findall(r"\w+", query.lower())) & _VIEWS or _VIEWS
 
 
 def _matching(**wanted: str | Collection[str] | None) -> tuple[str, dict[str, object]]:

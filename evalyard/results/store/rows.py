@@ -8,7 +8,14 @@ from typing import Any
 from evalyard.model.attempt import AttemptKey, AttemptResult
 from evalyard.model.evidence import Span
 from evalyard.model.run import RunRecord
-from evalyard.results.store.schema import EVENT_MODELS, OF_ASSERTION, PHASE_COLUMNS, TOKEN_COLUMNS
+from evalyard.results.store.schema import (
+    EVENT_MODELS,
+    OF_ASSERTION,
+    PHASE_COLUMNS,
+    RECORDED,
+    TOKEN_COLUMNS,
+    recorded,
+)
 
 Row = dict[str, Any]
 Rows = dict[str, list[Row]]
@@ -30,6 +37,9 @@ def split(result: AttemptResult) -> Rows:
     row.update({name: row["usage"][name] for name in TOKEN_COLUMNS if name in row["usage"]})
     row.update({PHASE_COLUMNS[phase]: seconds for phase, seconds in phases.items()})
     row.update(spent_usd=result.spent_usd, retries=result.retries)
+    if result.model is None:
+        usages = (record.turn.usage for record in result.turns)
+        row["model"] = next((usage.model for usage in usages if usage and usage.model), None)
     row["files_changed"] = None if diff is None else len(diff)
     del row["spans"]
     assertions = _numbered(row.pop("assertions"))
@@ -82,6 +92,9 @@ def _event_rows(record: Row) -> list[Row]:
 def assemble(key: AttemptKey, rows: Rows) -> AttemptResult:
     """The inverse of `split`. It passes over columns and event types that it does not know."""
     rows = defaultdict(list, rows)
+    for table, names in RECORDED.items():
+        for one in rows[table]:
+            one.update({name: one[recorded(name)] for name in names if recorded(name) in one})
     [row] = rows["attempts"]
     fields = {
         **row,

@@ -17,10 +17,7 @@ def after_stored_runs(plan: Plan) -> Plan:
     """A new run's plan. If a stored id is as late as its own, it gets the next millisecond."""
     store = Store(plan.project.store)
     with reporting(store.place, "read"):
-        # Journals first: one that ends meanwhile has its Parquet file in place by then.
-        names = layout.journals(store.place)
-        names += [entry.name for entry in store.place.entries(f"{layout.RESULTS}/runs")]
-    stored = (_RUN_ID.fullmatch(layout.run_of(name)) for name in names)
+        stored = map(_RUN_ID.fullmatch, layout.run_ids(store.place))
     newest = max((found[1] for found in stored if found), default="")
     new = _RUN_ID.fullmatch(plan.run_id)
     if new is None or new[1] > newest:

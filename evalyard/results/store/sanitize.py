@@ -21,7 +21,7 @@ _MAX_INT_BITS = 10_000
 _IDS = frozenset(
     {"run_id", "experiment", "eval_id", "eval_ids", "cached_from", "rescored_from", "findings"}
     | {"flow_run_id", "task_run_id", "trace_id", "span_id", "parent_span_id", "git_commit"}
-    | {"fingerprint", "eval_hash", "row_hash"}
+    | {"fingerprint", "eval_hash", "row_hash", "project"}
 )
 
 M = TypeVar("M", bound=InputModel | StoredModel)

@@ -29,6 +29,13 @@ FORMAT_KEY = "evalyard_format"
 EVENT_MODELS: tuple[type[BaseModel], ...] = get_args(get_args(Event)[0])
 TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 PHASE_COLUMNS = {phase: f"{phase}_s" for phase in get_args(Phase)}
+RECORDED = {
+    "attempts": ("cost_usd", "judge_cost_usd", "user_cost_usd", "spent_usd", *TOKEN_COLUMNS),
+    "assertions": ("cost_usd",),
+    "turns": ("cost_usd",),
+    "model_calls": TOKEN_COLUMNS,
+}
+"""The columns that are 0 in a copy, which spent nothing. Each has a twin with the original."""
 
 _ATTEMPT_KEY = {
     "run_id": "VARCHAR",
@@ -61,6 +68,11 @@ def check_format(stated: object, file: object) -> int:
             f"version {FORMAT_VERSION}. To open it, upgrade Evalyard."
         )
     return int(str(stated))
+
+
+def recorded(column: str) -> str:
+    """The name of the twin of one of the `RECORDED` columns."""
+    return f"recorded_{column}"
 
 
 def _sql_type(annotation: Any) -> str:
@@ -122,6 +134,8 @@ TABLES = {
     # Last, so that a run is listed in Parquet only once the rest of it is there.
     "runs": Table(("run_id", "experiment"), _columns(RunRecord, RunSettings)),
 }
+for _table, _names in RECORDED.items():
+    TABLES[_table].columns.update({recorded(name): TABLES[_table].columns[name] for name in _names})
 ATTEMPT_TABLES = tuple(name for name, table in TABLES.items() if "attempt" in table.key)
 LABELS = Table(("label_id",), _columns(Label))
 """People write these after a run, so they pass through no journal."""

@@ -7,9 +7,15 @@ from typing import Any
 
 from evalyard.results.store.backends.protocol import StoreBackend
 
+FOLDER = "side"
+NAME = rf"{FOLDER}/[0-9a-f]{{64}}\.txt"
 MAX_BYTES = 256 * 1024
 _KEPT_BYTES = MAX_BYTES - 256
-_MARKER = re.compile(r"\n\[cut from \d+ bytes; the whole text is in (side/[0-9a-f]{64}\.txt)\]\Z")
+_MARKER = re.compile(rf"\n\[cut from \d+ bytes; the whole text is in ({NAME})\]\Z")
+
+
+def is_name(name: str) -> bool:
+    return re.fullmatch(NAME, name) is not None
 
 
 def cut(value: Any, place: StoreBackend) -> Any:
@@ -19,7 +25,7 @@ def cut(value: Any, place: StoreBackend) -> Any:
         whole = text.encode()
         if len(whole) <= MAX_BYTES:
             return text
-        name = f"side/{hashlib.sha256(whole).hexdigest()}.txt"
+        name = f"{FOLDER}/{hashlib.sha256(whole).hexdigest()}.txt"
         place.write(name, whole)
         head = whole[:_KEPT_BYTES].decode(errors="ignore")
         return f"{head}\n[cut from {len(whole)} bytes; the whole text is in {name}]"

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from pydantic_core import from_json, to_json
 
@@ -14,20 +15,34 @@ from evalyard.results.store.backends.protocol import StoreBackend, reporting
 from evalyard.results.store.journal import Journal, results_in
 from evalyard.results.store.sanitize import sanitize_model
 from evalyard.results.store.schema import FORMAT_KEY, FORMAT_VERSION, check_format
+from evalyard.results.store.scope import Scope
 from evalyard.runtime.digest import digest
+
+if TYPE_CHECKING:
+    from evalyard.project.plan import Project
 
 
 class Store:
-    """The results in a folder, or behind an fsspec URL. Its failures are `StoreError`s."""
+    """The results in a folder, or behind an fsspec URL. Its failures are `StoreError`s.
 
-    def __init__(self, location: str) -> None:
+    With a `scope`, its readers see only that project's runs.
+    """
+
+    def __init__(self, location: str, scope: Scope | None = None) -> None:
         self.location = location
+        self.scope = scope
         self.place = _place(location)
         self.remote = self.place.remote
+
+    @classmethod
+    def of(cls, project: "Project") -> Self:
+        return cls(project.store, Scope(project))
 
     def begin(self, run: RunRecord, sources: dict[str, str]) -> "RunWriter":
         """Starts an experiment's part in a run, or goes on with one that has rows already."""
         folder = layout.journal_folder(run.run_id, run.experiment)
+        if self.scope:
+            self.scope.note(self.place)
         with reporting(self.place, "written"), self.place.scratch_dir() as scratch_dir:
             if self.place.is_live(folder):
                 raise UsageError(
