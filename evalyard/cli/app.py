@@ -28,6 +28,7 @@ COMMANDS = {
     "judges": "Check each judge against the labels, and correct its pass rate.",
     "sql": "Query the store with DuckDB.",
     "export": "Write a run's transcripts as ATIF or JSON Lines.",
+    "prune": "Remove old runs from the store.",
     "view": "Browse the store.",
     "serve": "Serve experiments as Prefect deployments, on their schedules.",
     "server": "Manage Evalyard's own Prefect server.",

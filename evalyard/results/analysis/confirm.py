@@ -154,6 +154,32 @@ def _recent_nights(
     return [night._replace(tallies=tallies.get(night.run.run_id, {})) for night in nights[::-1]]
 
 
+def runs_that_bear(
+    results: Results, earlier: Sequence[RunRecord], evals: Collection[str], history_from: str
+) -> set[str]:
+    """Those of the `earlier` runs without which the next run's `Past` of these evals would differ.
+
+    They are each eval's history, its newest regression, and the pass that ended that regression.
+    """
+    nights = _recent_nights(results, earlier, evals, history_from)
+    needed = set()
+    seen: Counter[str] = Counter()
+    for night in reversed(nights):
+        names = (name for name in night.run.eval_ids if name in evals and seen[name] < NIGHTS)
+        if normal := list(filter(night.is_normal_for, names)):
+            seen.update(normal)
+            needed.add(night.run.run_id)
+    regressed_in = {name: night.run.run_id for night in nights for name in night.regressed}
+    for name in regressed_in.keys() & evals:
+        needed.add(regressed_in[name])
+        for night in nights:
+            one = night.tallies.get(name) if night.run.run_id > regressed_in[name] else None
+            if one and not one.cached and fold(one, night.run.settings) == "passed":
+                needed.add(night.run.run_id)
+                break
+    return needed
+
+
 def _scores_dropped(
     results: Results, run: RunRecord, tallies: Tallies, nights: Sequence[_Night]
 ) -> dict[str, ScoreChange]:
