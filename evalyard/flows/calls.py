@@ -1,8 +1,9 @@
 """Calls to Prefect's server that give up when it has gone, but not when it is merely slow."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from evalyard.model.errors import UsageError
@@ -53,12 +54,36 @@ async def best_effort(call: Awaitable[T]) -> T | None:
         with suppress(Exception):
             async with asyncio.timeout(_LONGEST):
                 while (await asyncio.wait([calling], timeout=_LOOK_AFTER))[1]:
-                    if await _refuses_connections():
+                    if await _once_a_second(_refuses_connections):
                         return None
             return calling.result()
         return None
     finally:
         calling.cancel()
+
+
+async def server_answers() -> bool:
+    """Many flow runs may ask at once, for the price of one call."""
+    return await _once_a_second(_says_hello)
+
+
+async def _says_hello() -> bool:
+    from prefect import get_client
+
+    return await best_effort(get_client().hello()) is not None
+
+
+async def _once_a_second(probe: Callable[[], Awaitable[bool]]) -> bool:
+    """If each waiting call probed a slow server for itself, they would make it slower still."""
+    loop = asyncio.get_running_loop()
+    return await asyncio.shield(_probing(probe, loop, int(loop.time())))
+
+
+@lru_cache(maxsize=2)
+def _probing(
+    probe: Callable[[], Awaitable[bool]], loop: asyncio.AbstractEventLoop, second: int
+) -> asyncio.Future[bool]:
+    return asyncio.ensure_future(probe())
 
 
 async def _refuses_connections() -> bool:

@@ -7,12 +7,13 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from prefect import State, flow, get_client
+from prefect import State, flow
+from prefect.context import SyncClientContext
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
 from evalyard._prefect.flow_engine import run_flow
-from evalyard.flows.calls import best_effort, current_flow_run
+from evalyard.flows.calls import best_effort, current_flow_run, server_answers
 from evalyard.flows.connection import EventSink
 from evalyard.flows.deployments.checks import in_deployment
 from evalyard.flows.interrupts import Interrupts
@@ -36,6 +37,14 @@ if TYPE_CHECKING:
     from evalyard.flows.reruns import FollowUp
 
 
+class Queues:
+    """Lets a run's experiments begin and end a few at a time. All at once, each would crawl."""
+
+    def __init__(self) -> None:
+        self.prefect = asyncio.Semaphore(6)
+        self.store = asyncio.Semaphore(2)
+
+
 class ExperimentRun:
     """The flow's argument. Prefect does not look inside a plain object."""
 
@@ -47,7 +56,9 @@ class ExperimentRun:
         events: EventSink,
         follow_up: "FollowUp | None",
         sweep: Sweep | None,
+        queues: Queues,
     ) -> None:
+        self.queues = queues
         self.sweep = sweep
         self.follow_up = follow_up
         self.recorder = recorder
@@ -64,6 +75,8 @@ class ExperimentRun:
             budget=sweep.budget if sweep else Budget(settings.budget, recorder.pending.spent),
         )
         self.seat = sweep.seat(self.scheduler) if sweep else None
+        self.began: asyncio.Future[None] = asyncio.Future()
+        self.flow_run: asyncio.Future[State[Any]]
         self.stored: asyncio.Future[Exception | None] = asyncio.Future()
         """Done once all that is left is to tell Prefect. It holds the error, if there was one."""
 
@@ -83,6 +96,7 @@ async def experiment_flow(run: ExperimentRun) -> State[Any]:
     """Makes an experiment's attempts and stores them. It completes only if they pass."""
     recorder, scheduler, flow_run = run.recorder, run.scheduler, current_flow_run()
     experiment = recorder.experiment
+    run.began.set_result(None)
     signals.reinstall()  # Prefect's own handler would cut cleanup short.
     try:
         url = url_for(flow_run)
@@ -99,8 +113,11 @@ async def experiment_flow(run: ExperimentRun) -> State[Any]:
                     await _follow_up(run)
             for key, spans in (await run.services.traces.drain(experiment.id)).items():
                 recorder.writer.append_spans(key, spans)
-            summary = await recorder.finish(scheduler.ending)
+            async with run.queues.store:
+                summary = await recorder.finish(scheduler.ending)
             run.stored.set_result(None)
+            await run.queues.prefect.acquire()
+            run.flow_run.add_done_callback(lambda _: run.queues.prefect.release())
             publishing = asyncio.create_task(publish_summary(flow_run.id, summary))
     except Exception as error:
         run.stored.set_result(error)
@@ -153,21 +170,24 @@ async def run_experiments(
     """Runs the flow once for each experiment that has work, side by side, until all are stored."""
     tidying = asyncio.create_task(best_effort(asyncio.gather(close_flow_runs(), events.tidy())))
     warming = asyncio.create_task(in_thread(_warm_duckdb))
-    groups = defaultdict(list)
+    groups, queues = defaultdict(list), Queues()
     for recorder in recorders:
         groups[recorder.experiment.payer].append(recorder)
 
     async def run_group(group: list[ExperimentRecorder]) -> None:
         sweep = Sweep(group, services) if len(group) > 1 else None
         busy = (recorder for recorder in group if recorder.pending.has_work)
-        runs = [ExperimentRun(one, services, interrupts, events, follow_up, sweep) for one in busy]
+        shared = services, interrupts, events, follow_up, sweep, queues
+        runs = [ExperimentRun(recorder, *shared) for recorder in busy]
         await (_run_sweep(sweep, runs) if sweep else _side_by_side(map(_run_experiment, runs)))
 
-    if services.plan.request.max_concurrency == 1:
-        for group in groups.values():
-            await run_group(group)
-    else:
-        await _side_by_side(map(run_group, groups.values()))
+    # Each flow run would otherwise make a client of its own, which loads the certificates again.
+    with SyncClientContext.get_or_create():
+        if services.plan.request.max_concurrency == 1:
+            for group in groups.values():
+                await run_group(group)
+        else:
+            await _side_by_side(map(run_group, groups.values()))
     await asyncio.gather(tidying, warming)
 
 
@@ -195,16 +215,24 @@ async def _run_sweep(sweep: Sweep, runs: Sequence[ExperimentRun]) -> None:
         await _side_by_side(work)
 
 
-async def _run_experiment(run: ExperimentRun) -> None:
-    """Waits until the results are stored, and then for Prefect only as long as it answers."""
+async def _begin(run: ExperimentRun) -> None:
     if in_deployment() and not run.sweep:  # Prefect has made the flow run. Cells are subflows.
-        flow_run = asyncio.ensure_future(experiment_flow.fn(run))
-    else:
-        shown = {"experiment": run.recorder.experiment.id, "run_id": run.services.plan.run_id}
-        fields = {"name": " ".join(shown.values()), "context": {"evalyard_owner": owner()}}
-        flow_run = asyncio.create_task(
+        run.flow_run = asyncio.ensure_future(experiment_flow.fn(run))
+        return
+    shown = {"experiment": run.recorder.experiment.id, "run_id": run.services.plan.run_id}
+    fields = {"name": " ".join(shown.values()), "context": {"evalyard_owner": owner()}}
+    async with run.queues.prefect:
+        run.flow_run = asyncio.create_task(
             run_flow(experiment_flow, {"run": run}, shown=shown, **fields)
         )
+        either: list[asyncio.Future[Any]] = [run.flow_run, run.began]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+
+
+async def _run_experiment(run: ExperimentRun) -> None:
+    """Waits until the results are stored, and then for Prefect only as long as it answers."""
+    await _begin(run)
+    flow_run = run.flow_run
     either: list[asyncio.Future[Any]] = [flow_run, run.stored]
     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     if not run.stored.done():
@@ -212,7 +240,7 @@ async def _run_experiment(run: ExperimentRun) -> None:
         raise UsageError(f"Prefect did not start the flow run: {cause}")
     # Prefect's client would go on calling a dead server for minutes.
     while (await asyncio.wait([flow_run], timeout=2))[1]:
-        if await best_effort(get_client().hello()) is None:
+        if not await server_answers():
             break
     if error := run.stored.result():
         raise error

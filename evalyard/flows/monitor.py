@@ -17,7 +17,7 @@ from evalyard.model.summary import RunSummary
 from evalyard.reporters.markdown import render
 
 _EVERY = 2.0
-_MOST_A_SECOND = 3
+_MOST_A_SECOND = 2
 _MOST_IDS = 200
 
 
@@ -34,15 +34,16 @@ async def monitoring(
     ended = asyncio.Event()
 
     async def follow() -> None:
-        artifact, last = None, False
+        artifact, shown, last = None, None, False
         while not last:
             with suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), every)
             last, percent = ended.is_set(), round(100 * progress(), 1)
-            if artifact:
-                await best_effort(client.update_artifact(artifact.id, ArtifactUpdate(data=percent)))
-            else:
+            if artifact is None:
                 artifact = await _create(flow_run_id, "progress", percent, description="Attempts")
+            elif percent != shown or last:
+                await best_effort(client.update_artifact(artifact.id, ArtifactUpdate(data=percent)))
+            shown = percent
             run = None if last else await best_effort(client.read_flow_run(flow_run_id))
             if run and run.state and (run.state.is_cancelling() or run.state.is_final()):
                 on_cancel()

@@ -8,6 +8,8 @@ import pytest
 
 import evalyard
 from evalyard import Turn, Usage, define_agent, define_eval, define_experiment
+from evalyard.flows.connection import use_server
+from evalyard.flows.deployed import experiment_flow
 from tests.running.kit import Prefect
 
 RACE = """
@@ -129,3 +131,20 @@ def test_a_race_on_a_metric_that_nothing_records_stops_early(project):
     assert summary.exit_code == 2
     first = summary.experiments[0]
     assert first.attempts.passed < 50 and "Did you mean 'pass_rate'?" in first.run.stop_message
+
+
+def test_cells_run_against_one_of_their_own_in_shards_and_as_one_deployment_run(project):
+    project.write(
+        {"experiments/s.py": RACE.replace("0, 1, 6, 9", "0, 9, 10"), "evals/n_eval.py": EVALS}
+    )
+    against = evalyard.run("s", "n/0000", project=project.root, against="s/skill=10")
+    verdicts = {one.experiment: one.run.base.verdict for one in against.experiments}
+    assert verdicts == {"s/skill=0": "worse", "s/skill=9": "no regression"}
+
+    cells = ["s/skill=0", "s/skill=9"]
+    sharded = evalyard.run(cells, "n/0000", project=project.root, processes=2)
+    assert sharded.ranking == ("s/skill=9", "s/skill=0")
+
+    with use_server(by_run=True):
+        state = experiment_flow("s", ["n/0000"], project=str(project.root), return_state=True)
+    assert state.is_failed() and "No clear best: s/skill=10 leads" in state.message
