@@ -128,9 +128,16 @@ class LiveProvider:
                 queue.pacer.attach(folder / digest(ascii(key)))
 
     async def close(self) -> None:
+        if self._queues and not self._any_limit_applied():
+            called = ", ".join(f"{model} at {url}" for url, model in self._queues)
+            self._notice(f"No key of rate_limits names a model that this run called: {called}.")
         await self._client.close()
         for queue in self._queues.values():
             queue.pacer.close()
+
+    def _any_limit_applied(self) -> bool:
+        called = {"*", *(name for key in self._queues for name in key)}
+        return not self._rate_limits or not called.isdisjoint(self._rate_limits)
 
     async def _try(self, call: Call, wire: WireFormat) -> Response | None:
         """Reads as much as it takes to know that the call has not failed, and sets `call.error`."""

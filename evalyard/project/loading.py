@@ -11,7 +11,7 @@ from typing import TypeVar
 from evalyard.authoring.definitions import Config
 from evalyard.model.errors import UsageError
 from evalyard.project.environment import load_env, restoring_environment
-from evalyard.project.importing import enter, import_file, visit
+from evalyard.project.importing import enter, import_file, name_clash, visit
 from evalyard.project.plan import Project
 from evalyard.runtime import secrets
 from evalyard.runtime.root import project_relative
@@ -32,7 +32,12 @@ def open_project(folder: str | Path | None, *, or_here: bool = False) -> Iterato
     variables = dict(os.environ)
     try:
         with restoring_environment(), visit(root) as preloaded:
-            yield replace(load_project(root), preloaded=preloaded, variables=variables)
+            try:
+                yield replace(load_project(root), preloaded=preloaded, variables=variables)
+            except (ImportError, AttributeError) as error:
+                if clash := name_clash(error):  # Now, while the project's modules are loaded.
+                    raise clash from error
+                raise
     finally:
         _loaded = outer
 

@@ -97,3 +97,11 @@ def test_an_account_without_credit_halts_the_experiment_at_once(project):
         project.write({"evalyard_config.py": "from evalyard import *\nconfig = define_config()"})
         done = project.cli("run", env={"URL": model.url}, code=1)
     assert len(model.requests) == 1 and "out of credit" in done.stdout
+
+
+def test_rate_limits_that_name_no_called_model_are_pointed_out(project):
+    write(project, JUDGED, {"misspelt": {"requests_per_minute": 60}}, chat="")
+    verdict = ToolUse("select_choice", {"choice": "Y", "reasons": "It is."})
+    with ScriptedModel([verdict, "Hi", "Hello.", verdict]) as model:
+        done = project.cli("run", env={"URL": model.url})
+    assert "No key of rate_limits names a model that this run called: m at" in done.stdout

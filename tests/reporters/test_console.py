@@ -151,7 +151,7 @@ async def test_reporters_are_called_in_order_and_one_that_raises_is_a_diagnostic
         reporters.run_start("plan")
         for number in range(3):
             reporters.eval_complete(number, [listening])
-        reporters.run_complete("summary")
+        assert await reporters.run_complete("summary")
     assert heard == ["plan", 0, 1, 2, "summary"]
     assert [notice.partition("result: ")[2] for notice in notices] == [
         "SystemExit: no",
