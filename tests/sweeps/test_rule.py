@@ -3,6 +3,7 @@
 from benchmarks import race as simulation
 from benchmarks.simulation import drive, terminal_bench
 from evalyard.flows.strategies.race import BROKE_DOWN, Race
+from tests.running.kit import THOROUGH
 
 COURSE = [str(number) for number in range(100)]
 
@@ -19,8 +20,11 @@ def raced(**value_of):
 
 
 def test_it_finds_the_best_of_16_real_agents_for_a_quarter_of_the_attempts(data):
-    found = simulation.simulate(simulation.rivals(simulation.swe_bench(data)), 60, seed=0)
-    assert found.within_a_point >= 0.95 and found.attempts <= 0.25
+    agents = simulation.rivals(simulation.swe_bench(data))
+    found = simulation.simulate(agents, 1000 if THOROUGH else 60, seed=0)
+    # Over 60 draws, two standard errors are 5 points of the one figure and 1.5 of the other.
+    assert found.within_a_point >= (0.95 if THOROUGH else 0.9)
+    assert found.attempts <= (0.25 if THOROUGH else 0.265)
 
 
 def test_identical_agents_seldom_give_a_clear_winner(data):
