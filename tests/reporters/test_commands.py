@@ -134,7 +134,7 @@ def test_a_damaged_file_is_named(stored, command, project):
 
 
 def test_the_manuals_queries_give_the_right_answers(nights, command):
-    page = (REPOSITORY / "docs/sql.md").read_text()
+    page = (REPOSITORY / "docs/results/sql.md").read_text()
     queries = dict(re.findall(r"^## ([^\n]+)\n[^#]*?```sql\n(.*?)```", page, re.M | re.S))
     calls = [{"call_id": "1", "name": "track", "status": s} for s in ("failed", "completed")]
     fields = {"started_at": datetime.now(UTC), "model": "m", "cost_usd": 0.5, "tool_calls": calls}

@@ -71,7 +71,8 @@ def test_the_sample_and_the_manual_cover_every_column():
     assert set(AttemptResult.model_fields) - set(TABLES["attempts"].columns) == {
         *("phases", "assertions", "turns", "tool_calls", "diff", "spans", "model_calls")
     }
-    pages = (REPOSITORY / "docs" / name for name in ("results.md", "gateway.md", "sql.md"))
+    names = ("results/results.md", "agents/gateway.md", "results/sql.md")
+    pages = (REPOSITORY / "docs" / name for name in names)
     named = set(re.findall(r"`(\w+)`", "".join(page.read_text() for page in pages)))
     assert {name for table in VIEWS.values() for name in table.columns} - named == set()
 
