@@ -20,6 +20,7 @@ import duckdb
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.run import RunRecord
+from evalyard.project.identity import identify
 from evalyard.results.store import layout
 from evalyard.results.store.engine import literal
 from evalyard.results.store.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
@@ -55,14 +56,17 @@ VARIED = {
 def build(folder: Path, runs: int = 365, attempts: int = 1_000_000) -> None:
     """One night goes through the real store; the others are varied copies of its files."""
     (folder / "evals").mkdir(parents=True, exist_ok=True)
+    project = identify(folder.resolve(), None).id
     with tempfile.TemporaryDirectory() as scratch, duckdb.connect() as connection:
-        _write_one_night(Store(scratch), evals=ceil(attempts / runs / REPEATS))
+        _write_one_night(Store(scratch), project, evals=ceil(attempts / runs / REPEATS))
         for table in TABLES:
-            model = Path(scratch, layout.parquet_file(table, "model", EXPERIMENT))
+            model = Path(scratch, layout.parquet_file(table, "model", EXPERIMENT, project))
             connection.execute(f"create table {table} as from {literal(model)}")
             for day in range(runs):
                 run_id = f"{START + timedelta(days=day):%Y%m%d-%H%M%S}-{day:06x}"
-                file = folder / ".evalyard" / layout.parquet_file(table, run_id, EXPERIMENT)
+                file = (
+                    folder / ".evalyard" / layout.parquet_file(table, run_id, EXPERIMENT, project)
+                )
                 file.parent.mkdir(parents=True, exist_ok=True)
                 varied = VARIED.get(table, "").replace("$day", str(day))
                 connection.execute(f"""
@@ -72,10 +76,11 @@ def build(folder: Path, runs: int = 365, attempts: int = 1_000_000) -> None:
                 """)
 
 
-def _write_one_night(store: Store, evals: int) -> None:
+def _write_one_night(store: Store, project: str, evals: int) -> None:
     run = RunRecord(
         run_id="model",
         experiment=EXPERIMENT,
+        project=project,
         status="completed",
         started_at=START,
         ended_at=START + timedelta(minutes=9),

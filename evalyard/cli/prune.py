@@ -25,6 +25,7 @@ _KEPT: dict[Reason, str] = {
     "labelled": "labelled",
     "accepted": "named by an acceptance",
     "history": "history for --confirm (--drop-history removes these)",
+    "unclaimed": "made by version 0.1, and not known to be this project's",
     "referred_to": "referred to by a kept run",
 }
 

@@ -20,6 +20,8 @@ from evalyard.results.analysis.accept import accept
 from evalyard.results.store.labels import save_labels, save_sample
 from evalyard.results.store.removal import plan_removal, remove
 from evalyard.results.store.side_files import MAX_BYTES
+from evalyard.results.store.writer import Store
+from tests.repositories import commit
 from tests.stats.nights import Nights
 from tests.store.samples import NOON, attempt, reply, run, save
 
@@ -105,9 +107,21 @@ def test_alone_it_removes_only_what_a_run_deleted_by_hand_has_left(store, prune)
     add(store, "r2", "b")
     for file in Path(store.location).glob("results/*/r1.*"):
         file.unlink()
-    store.place.write("side/notes.txt", b"mine")
+    for name in ("side/notes.txt", "samples/r0/a.json", "results/sources/mine.parquet"):
+        store.place.write(name, next(Path(store.location).glob("results/runs/*")).read_bytes())
     assert prune()["files"] == 1
     assert (replies(store), len(store.place.entries("side"))) == ({"r2": "b"}, 2)
+
+
+def test_in_a_shared_store_it_removes_an_old_run_only_on_proof(project, prune, monkeypatch):
+    store = Store(str(project.root.parent / "shared"))
+    monkeypatch.setenv("EVALYARD_STORE", store.location)
+    sha = commit(project.root, "First", {"evals/a_eval.py": ""})
+    for run_id, at in {"r1": sha, "r2": None, "r3": "a" * 40}.items():
+        add(store, run_id, project=None, git_commit=at)
+    done = prune(keep=0, drop_history=True)
+    assert (done["removed"], done["kept"]) == (["r1"], {"r2": "unclaimed"})
+    assert list(replies(store)) == ["r2", "r3"]
 
 
 def test_it_spares_a_run_that_is_resumed_and_a_text_that_is_stored_again(store):

@@ -19,7 +19,6 @@ from evalyard.results.analysis.tallies import Tallies, tally
 from evalyard.results.store import lineage
 from evalyard.results.store.backends.protocol import reporting
 from evalyard.results.store.reader import Results
-from evalyard.results.store.writer import Store
 from evalyard.runtime.git import checkout_of
 
 _OLD_FOLDER = "accepted"
@@ -108,7 +107,7 @@ def in_force(accepted: Mapping[str, AcceptedEval], tallies: Tallies) -> dict[str
 def acceptances(results: Results, root: Path, experiment: str) -> dict[str, AcceptedEval]:
     """By eval id: those in the project's file, and those that are still only in the store."""
     file = accepted_file.read(root)
-    old = _old_decisions(results.store, file.carried_over)
+    old = _old_decisions(results, file.carried_over)
     return _carry_over(results, old.values(), experiment) | file.suite(experiment).evals
 
 
@@ -184,7 +183,7 @@ def _write(
 ) -> None:
     """Adds to the file, and carries into it whatever is still only in the store."""
     file = accepted_file.read(root)
-    old = _old_decisions(results.store, file.carried_over)
+    old = _old_decisions(results, file.carried_over)
     if not (old or restarts or any(failing.values())):
         return
     history_from = {run.experiment: run.run_id for run in restarts}
@@ -207,8 +206,9 @@ def _write(
             document["carried_over"] = [*file.carried_over, *old]
 
 
-def _old_decisions(store: Store, carried_over: Collection[str]) -> dict[str, AcceptDecision]:
-    found = {}
+def _old_decisions(results: Results, carried_over: Collection[str]) -> dict[str, AcceptDecision]:
+    """Those about this project's runs."""
+    found, store = {}, results.store
     with reporting(store.place, "read"):
         for entry in store.place.entries(_OLD_FOLDER):
             if entry.name.endswith(".json") and entry.name not in carried_over:
@@ -220,7 +220,8 @@ def _old_decisions(store: Store, carried_over: Collection[str]) -> dict[str, Acc
                         f"{store.location}/{entry.name} is damaged. "
                         "Remove it, and accept its evals again."
                     ) from None
-    return found
+    own = set(results.run_ids()) if found else set()
+    return {name: one for name, one in found.items() if any(a.run_id in own for a in one.accepted)}
 
 
 def _carry_over(

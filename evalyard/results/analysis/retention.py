@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
@@ -13,8 +14,9 @@ from evalyard.results.analysis.accept import acceptances
 from evalyard.results.analysis.confirm import runs_that_bear
 from evalyard.results.store import lineage
 from evalyard.results.store.reader import Results
+from evalyard.results.store.writer import Store
 
-Reason = Literal["recent", "live", "labelled", "accepted", "history", "referred_to"]
+Reason = Literal["recent", "live", "labelled", "accepted", "history", "unclaimed", "referred_to"]
 
 
 def runs_to_keep(
@@ -50,6 +52,10 @@ def runs_to_keep(
         keep("accepted", [run.run_id for run in own if run.run_id in accepted])
         if history:
             keep("history", set(_history(results, own, current, history_from)))
+    # In a shared store, a run of the first release that only seems to be this project's stays.
+    if scope := results.store.scope:
+        with Results(Store(results.store.location, replace(scope, old_runs="proven"))) as proven:
+            keep("unclaimed", set(results.run_ids()) - set(proven.run_ids()))
     keep("referred_to", _referred_to(results, runs, kept.keys()))
     return kept
 

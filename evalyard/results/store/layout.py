@@ -11,6 +11,10 @@ JOURNALS = "journal"
 RESULTS = "results"
 SAMPLES = "samples"
 _IN_JOURNAL = re.compile(rf"({JOURNALS}/[^./]+\.[\w-]+\.[0-9a-f]{{8}})/[^/]+")
+_OURS = re.compile(
+    rf"{RESULTS}/\w+/[^./]+(\.[\w-]+){{1,2}}\.[0-9a-f]{{8}}\.parquet"
+    rf"|{SAMPLES}/[^./]+/\d{{19}}-[0-9a-f]{{8}}\.json"
+)
 _OWNER = re.compile(r"\.([0-9a-f]{8})(\.parquet)?$")
 
 
@@ -61,6 +65,11 @@ def part_of(name: str) -> str:
 def parts_of(names: Iterable[str]) -> set[str]:
     """Each `part_of` that belongs with these journals and files of `runs`."""
     return {part for name in names for part in (part_of(name), run_of(name))}
+
+
+def is_ours(name: str) -> bool:
+    """Whether only Evalyard would give a Parquet file or a sample this name."""
+    return _OURS.fullmatch(name) is not None
 
 
 def table_of(name: str) -> str:

@@ -35,8 +35,7 @@ def plan_removal(place: StoreBackend, run_ids: Collection[str]) -> Removal:
     """It changes nothing."""
     # In this order, a file whose run is still being written is seen with its journal or its record.
     side = [one for one in place.entries(side_files.FOLDER) if side_files.is_name(one.name)]
-    files = [one for one in layout.parquet_files(place) if layout.table_of(one.name) in TABLES]
-    files += place.entries(layout.SAMPLES)
+    files = _files_of_runs(place)
     journals = layout.journals(place)
     records = [one.name for one in place.entries(f"{layout.RESULTS}/runs")]
     present = layout.parts_of([*journals, *records])
@@ -60,6 +59,17 @@ def plan_removal(place: StoreBackend, run_ids: Collection[str]) -> Removal:
     return Removal(removal.of_runs, [*loose, *(one for one in side if one.name in unused)])
 
 
+def _files_of_runs(place: StoreBackend) -> list[Entry]:
+    """The store may be a folder that also holds the user's own files.
+
+    A file of `sources` has too plain a name to be known by, so it comes, and goes, before the rest.
+    """
+    tables = [one for one in layout.parquet_files(place) if layout.table_of(one.name) in TABLES]
+    ours = [one for one in (*tables, *place.entries(layout.SAMPLES)) if layout.is_ours(one.name)]
+    sources = {layout.parquet_file("sources", layout.run_of(one.name), "") for one in ours}
+    return [one for one in tables if one.name in sources] + ours
+
+
 def remove(place: StoreBackend, removal: Removal) -> Removal:
     """Gives what was removed. It spares what was resumed, labelled or written again meanwhile."""
     removed: dict[str, list[Entry]] = {}
@@ -72,10 +82,8 @@ def remove(place: StoreBackend, removal: Removal) -> Removal:
             for entry in sorted(entries, key=lambda one: layout.table_of(one.name) != "runs"):
                 place.remove(entry.name)
         removed[run_id] = entries
-    rewritten = {one.name for one in set(removal.loose) - set(place.entries(side_files.FOLDER))}
-    loose = [
-        one for one in removal.loose if not (side_files.is_name(one.name) and one.name in rewritten)
-    ]
+    unchanged = set(place.entries(side_files.FOLDER))
+    loose = [one for one in removal.loose if one in unchanged or not side_files.is_name(one.name)]
     for entry in loose:
         place.remove(entry.name)
     return Removal(removed, loose)

@@ -21,8 +21,8 @@ from evalyard.results.store.backends.protocol import Entry, StoreBackend, report
 if TYPE_CHECKING:
     from evalyard.project.plan import Project
 
-OldRuns = Literal["own", "all if none", "all"]
-"""Which of the first release's runs to read. They name no project."""
+OldRuns = Literal["proven", "own", "all if none", "all"]
+"""Which of the first release's runs to read. They name no project, so "own" is a best guess."""
 _NOTES_FOLDER = ".evalyard"
 _NOTE = "project.json"
 _NOW = "~"
@@ -65,9 +65,10 @@ class Scope:
         elif _is_inside(place, project):
             own = old
         else:
-            from evalyard.results.store.old_runs import made_elsewhere
+            from evalyard.results.store.old_runs import sort_old_runs
 
-            own = old - made_elsewhere(place, project.root, old, files)
+            proven, foreign = sort_old_runs(place, project.root, old, files)
+            own = set(proven) if self.old_runs == "proven" else old - foreign
         return old if self.old_runs == "all if none" and not (own or has_others) else own
 
     def note(self, place: StoreBackend) -> None:
