@@ -113,7 +113,7 @@ def _conclusion(board: Leaderboard) -> str:
         return f"No clear best: {best.experiment} leads, but {tied} more cannot be told from it."
     if any(row.difference is None or row.status == "eliminated" for row in others):
         return f"{best.experiment} leads, but not all the others could be compared with it."
-    return f"Best: {best.experiment}, ahead of each other by more than chance explains."
+    return f"Best: {best.experiment}, ahead of all the others by more than chance explains."
 
 
 def _race(board: Leaderboard, race: RaceResult) -> Iterator[str]:

@@ -6,6 +6,7 @@ import pytest
 
 import evalyard
 from evalyard import define_agent, define_experiment
+from evalyard.flows.deployments import serving
 from evalyard.model.errors import UsageError
 from evalyard.project.loading import open_project
 from evalyard.project.plan import Request
@@ -113,6 +114,21 @@ def test_a_cell_is_named_like_any_experiment(swept):
             ids("team/sweep/c")
         with pytest.raises(UsageError, match="takes one cell of the matrix"):
             ids("plain", against="team/sweep")
+
+
+def test_each_cell_is_a_deployment_and_the_schedule_goes_to_the_whole_matrix(swept, monkeypatch):
+    settings = "matrix={'n': [1, 2]}, schedule='0 2 * * *'"
+    swept.write({"experiments/nightly.py": SWEEP.format(settings=settings)})
+    served = {}
+
+    async def serve(project, deployments, say):
+        served.update({one.name: bool(one.schedules) for one in deployments})
+
+    monkeypatch.setattr(serving, "_serve", serve)
+    monkeypatch.chdir(swept.root)
+    with open_project(swept.root) as loaded:
+        serving.serve(make_plan(loaded, Request(selector="nightly")), print)
+    assert served == {"nightly-n=1": False, "nightly-n=2": False, "nightly": True}
 
 
 @pytest.mark.parametrize(
