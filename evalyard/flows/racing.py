@@ -128,7 +128,8 @@ class Referee:
 
     def _nothing_to_race_on(self) -> str:
         names = list(self._names)
-        hint = did_you_mean(self._metric, [*names, PASS_RATE, COST, TOKENS, LATENCY])
+        known = {*names, PASS_RATE, COST, TOKENS, LATENCY} - {self._metric}
+        hint = did_you_mean(self._metric, known)
         if names and not hint:
             hint = f" Give --race one of these: {name_some(names)}."
         return (
