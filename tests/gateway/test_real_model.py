@@ -58,5 +58,7 @@ def test_agents_call_a_tool_and_every_call_is_metered_and_can_be_replayed(projec
         assert all(0 < call["first_token_s"] <= call["duration_s"] for call in calls)
 
     project.cli("run", "--replay", "--processes", 2, env={"URL": "http://127.0.0.1:1/v1"})
-    ends = project.rows("attempts", "outcome, output_tokens", "order by run_id, experiment")
+    ends = project.rows(
+        "attempts", "outcome, recorded_output_tokens", "order by run_id, experiment"
+    )
     assert ends[3:] == ends[:3]

@@ -172,9 +172,8 @@ def test_changed_assertions_give_new_verdicts_with_no_request_to_the_agent(proje
         assert (old["outcome"], new["outcome"]) == (before, after), id
         assert (why in new["error"]) if why else new["error"] is None, id
         assert new["duration_s"] == old["duration_s"]
-    assert (
-        rows[rescored, "chat/mended", 1]["cost_usd"] == rows[origin, "chat/mended", 1]["cost_usd"]
-    )
+    old, new = rows[origin, "chat/mended", 1], rows[rescored, "chat/mended", 1]
+    assert (new["recorded_cost_usd"], new["cost_usd"]) == (old["cost_usd"], 0)
 
     again = json.loads(project.cli("rescore", "latest", "chat/mended", "--json").stdout)
     [run] = [one["run"] for one in again["experiments"]]
