@@ -24,12 +24,15 @@ class Signal:
 
     @property
     def cancelled(self) -> bool:
+        """Whether the attempt has been told to stop. `reason` says why."""
         return self.reason is not None
 
     async def wait(self) -> None:
+        """Returns once the attempt has been told to stop."""
         await self._event.wait()
 
     def cancel(self, reason: str) -> None:
+        """Sets the signal. It is for Evalyard's own use."""
         self.reason = self.reason or reason
         self._event.set()
 
@@ -41,10 +44,11 @@ class History:
         self._messages: list[Any] = []
 
     def get(self) -> list[Any]:
+        """A copy of the messages that were last committed."""
         return list(self._messages)
 
     def commit(self, messages: Iterable[Any]) -> None:
-        """Replaces the history."""
+        """Replaces the history with these `messages`."""
         self._messages = list(messages)
 
 
@@ -58,14 +62,15 @@ class AgentSession:
         self._held: Any = None
 
     def capture(self, id: str | None) -> None:
-        """Keeps the server's id for this conversation. The first non-empty one sticks."""
+        """Keeps the server's `id` for this conversation. The first that is not empty sticks."""
         self.id = self.id or id or None
 
     def history(self) -> History:
+        """The conversation's messages, for an agent whose server does not keep them."""
         return self._history
 
     def hold(self, state: Any) -> None:
-        """Keeps the state of a paused turn."""
+        """Keeps the `state` of a paused turn, until `take` is called."""
         self._held = state
 
     def take(self) -> Any:
@@ -82,7 +87,19 @@ def _standalone_gateway() -> "AttemptGateway":
 
 @dataclass(kw_only=True, eq=False)
 class AgentContext:
-    """One session's view of its attempt. `None` for a setting means the agent's own default."""
+    """`ctx`: what an agent's `send` is told about its attempt and its session.
+
+    Args:
+        eval_id: The id of the eval.
+        attempt: The number of this attempt, from 0.
+        model: The experiment's model. `None` leaves the agent's default alone.
+        reasoning_effort: The experiment's reasoning effort, or `None`.
+        flags: The experiment's flags, read-only.
+        signal: Is set by a timeout, an interrupt or early exit.
+        log: Prints a progress line. A timeout's error shows the last 20.
+        telemetry: Where to send traces, or `None` for an agent without `tracing`.
+        session: The agent's memory of this conversation.
+    """
 
     eval_id: str
     attempt: int = 0
@@ -110,12 +127,14 @@ class AgentContext:
         return self._http
 
     def keep(self, turn: Turn) -> None:
-        """Hands over what has happened so far, to be stored if this send never returns."""
+        """Hands over the `turn` so far, to be stored if this send never returns."""
         self._kept = turn
 
     def take_kept(self) -> Turn | None:
+        """Empties what `keep` filled. It is for Evalyard's own use."""
         kept, self._kept = self._kept, None
         return kept
 
     def for_new_session(self) -> "AgentContext":
+        """The same context with an empty session. It is for Evalyard's own use."""
         return replace(self, session=AgentSession())

@@ -99,5 +99,12 @@ def simulated_user(
     base_url: str | None = None,
     api_key_env: str | None = None,
 ) -> SimulatedUser:
-    """A user with a goal, for `t.converse`. Model and endpoint default to the judge's."""
+    """A model that plays the user, for `t.converse`.
+
+    Args:
+        goal: What the user wants, and anything else that they know.
+        model: The model that plays them. Default: the judge's.
+        base_url: Its endpoint. Default: the judge's.
+        api_key_env: The name of the variable that holds its key.
+    """
     return build(SimulatedUser, "simulated_user", locals())

@@ -29,7 +29,20 @@ T = TypeVar("T")
 
 
 class EvalContext(Session):
-    """Drives the main session. Its assertions cover every session, once the test has ended."""
+    """`t`: sends messages to the agent, and asserts on what it does.
+
+    It drives the main session. Its assertions cover every session, once the test has ended.
+
+    Attributes:
+        sandbox: The attempt's sandbox. With a remote agent, using it is an error.
+        eval_id: The id of the eval.
+        attempt: The number of this attempt, from 0.
+        model: The experiment's model, or `None`.
+        reasoning_effort: The experiment's reasoning effort, or `None`.
+        flags: The experiment's flags, read-only.
+        signal: Is set by a timeout, an interrupt or early exit.
+        log: Prints a progress line.
+    """
 
     def __init__(self, driver: Driver, ctx: AgentContext, sandbox: "SandboxView | None") -> None:
         super().__init__(driver, ctx)
@@ -60,16 +73,29 @@ class EvalContext(Session):
         return Session(self._driver, self._ctx.for_new_session())
 
     def group(self, title: str) -> AbstractContextManager[None]:
-        """Labels the assertions that are recorded inside the block."""
+        """Labels the assertions that are recorded inside the block.
+
+        Args:
+            title: The label. Groups nest.
+        """
         return group(arguments.text(title, "t.group", "a title"))
 
     def skip(self, reason: str) -> NoReturn:
-        """Ends the test as `skipped`, unless a gate has already failed."""
+        """Ends the test as `skipped`, unless a gate has already failed.
+
+        Args:
+            reason: Why the eval does not apply. It is stored with the attempt.
+        """
         self._recorder.skip_reason = arguments.text(reason, "t.skip", "a reason")
         raise StopTest
 
     def check(self, value: Any, matcher: Matcher) -> Handle:
-        """Records how the value, as it is now, fares under the matcher. The test goes on."""
+        """Records how the value, as it is now, fares under the matcher. The test goes on.
+
+        Args:
+            value: What to grade, such as `t.reply` or `t.sandbox.file(path)`.
+            matcher: A matcher from `evalyard.expect`, such as `includes("Friday")`.
+        """
         _check_arguments("t.check", value, matcher)
         name, weight = matcher.name, matcher.weight
         if isinstance(value, FileRef):
@@ -96,7 +122,12 @@ class EvalContext(Session):
     @overload
     def require(self, value: T, matcher: Matcher) -> Coroutine[Any, Any, T]: ...
     def require(self, value: Any, matcher: Matcher) -> Coroutine[Any, Any, Any]:
-        """A gate that is graded at once: returns the value, or stops the test."""
+        """A gate that is graded at once. Await it: it returns the value, or stops the test.
+
+        Args:
+            value: What to grade. For `t.sandbox.file(path)`, the file's text is returned.
+            matcher: A matcher from `evalyard.expect`.
+        """
         _check_arguments("t.require", value, matcher)
         return self._recorder.track("require", self._require(value, matcher, here()))
 

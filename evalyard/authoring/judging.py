@@ -21,11 +21,7 @@ _DEFAULT: Any = object()
 
 
 class Judge:
-    """Asks a model about a session's conversation or a turn's message.
-
-    Each method takes `on`, other material to judge, `model`, in place of the configured one, and
-    `attachments=False`, to judge without the conversation's images and files.
-    """
+    """Asks a model about a session's conversation or a turn's message."""
 
     def __init__(self, recorder: Recorder, scope: Callable[[], Scope], late: bool = False) -> None:
         self._recorder = recorder
@@ -34,6 +30,7 @@ class Judge:
 
     @property
     def autoevals(self) -> Self:
+        """The same judge, so that `t.judge.autoevals.closed_qa` is `t.judge.closed_qa`."""
         return self
 
     def closed_qa(
@@ -44,7 +41,14 @@ class Judge:
         *,
         attachments: bool = True,
     ) -> Handle:
-        """Scores 1 if the material meets the `criteria`, else 0."""
+        """Scores 1 if the material meets the criteria, else 0.
+
+        Args:
+            criteria: What must hold, in plain words.
+            on: Other material to judge, such as text or `t.sandbox.file(path)`.
+            model: The judge's model, in place of the configured one.
+            attachments: False leaves out the conversation's images and files.
+        """
         given = {"criteria": arguments.text(criteria, "closed_qa", "the criteria as text")}
         return self._ask("closed_qa", given, on, model, attachments)
 
@@ -56,7 +60,14 @@ class Judge:
         *,
         attachments: bool = True,
     ) -> Handle:
-        """Scores how far the facts agree with the `expected` answer. `.gate()` fails only a 0."""
+        """Scores how far the facts agree with an expected answer. `.gate()` fails only a 0.
+
+        Args:
+            expected: A correct answer.
+            on: Other material to judge, such as text or `t.sandbox.file(path)`.
+            model: The judge's model, in place of the configured one.
+            attachments: False leaves out the conversation's images and files.
+        """
         given = {"expected": arguments.text(expected, "factuality", "the expected answer as text")}
         return self._ask("factuality", given, on, model, attachments)
 
@@ -68,7 +79,14 @@ class Judge:
         *,
         attachments: bool = True,
     ) -> Handle:
-        """Scores 1 if the material is a faithful summary of the `source`, else 0."""
+        """Scores 1 if the material is a faithful summary, else 0.
+
+        Args:
+            source: The text that was to be summarised.
+            on: Other material to judge, such as text or `t.sandbox.file(path)`.
+            model: The judge's model, in place of the configured one.
+            attachments: False leaves out the conversation's images and files.
+        """
         given = {"source": arguments.text(source, "summarizes", "the source as text")}
         return self._ask("summarizes", given, on, model, attachments)
 
@@ -81,7 +99,15 @@ class Judge:
         scale: int | Sequence[str] | Mapping[str, float] = 5,
         attachments: bool = True,
     ) -> Handle:
-        """Grades from 1 to `scale`, on labels from worst to best, or on labels with scores."""
+        """Grades the material on a scale, and scores the grade from 0 to 1.
+
+        Args:
+            criteria: What to grade, and what each grade means.
+            on: Other material to judge, such as text or `t.sandbox.file(path)`.
+            model: The judge's model, in place of the configured one.
+            scale: The number of grades, their labels from worst to best, or each label's score.
+            attachments: False leaves out the conversation's images and files.
+        """
         given = {
             "criteria": arguments.text(criteria, "rubric", "the criteria as text"),
             "scale": _scores(scale),

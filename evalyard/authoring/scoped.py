@@ -47,7 +47,11 @@ class Scoped(ABC):
         return self._assert("parked", rules.parked)
 
     def message_includes(self, token: Needle) -> Handle:
-        """The assistant's messages contain the string or match the pattern."""
+        """Asserts that the assistant's messages contain some text.
+
+        Args:
+            token: A string, or a compiled pattern to search for.
+        """
         arguments.needle(token, "message_includes")
         return self._assert("message_includes", lambda scope: rules.message_includes(scope, token))
 
@@ -59,17 +63,35 @@ class Scoped(ABC):
         status: CallStatus | None = None,
         count: int | None = None,
     ) -> Handle:
-        """At least one call meets every condition, or exactly `count` do."""
+        """Asserts that a tool call meets every condition.
+
+        Args:
+            name: The tool's own name or its canonical one, such as `"shell"`.
+            input: What the call's input must match. A dict lists only the keys that matter. A value
+                may be a compiled pattern, a function or a matcher.
+            status: How the call ended.
+            count: Exactly how many calls must fit. Default: at least one.
+        """
         return self._called_tool("called_tool", name, input, status, count)
 
     def not_called_tool(
         self, name: str, *, input: Any = None, status: CallStatus | None = None
     ) -> Handle:
-        """No call meets the conditions."""
+        """Asserts that no tool call meets the conditions. It needs turns that list every call.
+
+        Args:
+            name: The tool's own name or its canonical one.
+            input: Forbids only the calls whose input matches, as in `called_tool`.
+            status: Forbids only the calls that ended in this way.
+        """
         return self._called_tool("not_called_tool", name, input, status, 0)
 
     def loaded_skill(self, skill: str) -> Handle:
-        """The agent called `load_skill` for this skill."""
+        """Asserts that the agent called `load_skill` for a skill.
+
+        Args:
+            skill: The skill's name.
+        """
         input = {"skill": arguments.needle(skill, "loaded_skill")}
         return self._called_tool("loaded_skill", "load_skill", input, None, None)
 
@@ -88,14 +110,25 @@ class Scoped(ABC):
         remote_url: Needle | None = None,
         count: int | None = None,
     ) -> Handle:
-        """As `called_tool`, over subagent calls. `remote_url` is an exact string or a pattern."""
+        """Asserts that a call of a subagent meets every condition.
+
+        Args:
+            name: The subagent's name.
+            status: How the call ended.
+            remote_url: Its address, as an exact string or a compiled pattern.
+            count: Exactly how many calls must fit. Default: at least one.
+        """
         caller = "called_subagent"
         _check_call(caller, name, status, get_args(SubagentStatus), count)
         wanted = rules.Wanted(name, None, status, arguments.optional_needle(remote_url, caller))
         return self._assert(caller, lambda s: rules.called(s, s.subagents, wanted, count))
 
     def tool_order(self, names: Iterable[str]) -> Handle:
-        """These tools were called in this order. Other calls may lie between them."""
+        """Asserts that tools were called in an order. Other calls may lie between them.
+
+        Args:
+            names: The tools' own or canonical names.
+        """
         order = arguments.texts(names, "tool_order", "tool names")
         return self._assert("tool_order", lambda scope: rules.tool_order(scope, order))
 
@@ -113,11 +146,20 @@ class Scoped(ABC):
         return self._assert("no_failed_actions", rules.no_failed_actions)
 
     def event(self, type: str, *, count: int | None = None) -> Handle:
-        """An event of this type occurs, exactly `count` times if that is given."""
+        """Asserts that an event occurs.
+
+        Args:
+            type: The event's type, such as `"compaction"`.
+            count: Exactly how often. Default: at least once.
+        """
         return self._event("event", type, count)
 
     def not_event(self, type: str) -> Handle:
-        """No event of this type occurs."""
+        """Asserts that an event never occurs.
+
+        Args:
+            type: The event's type, such as `"error"`.
+        """
         return self._event("not_event", type, 0)
 
     def _event(self, caller: str, type: str, count: int | None) -> Handle:
@@ -134,14 +176,23 @@ class Scoped(ABC):
         return self._assert(caller, rule)
 
     def event_order(self, types: Iterable[str]) -> Handle:
-        """These event types occur in this order. Other events may lie between them."""
+        """Asserts that events occur in an order. Other events may lie between them.
+
+        Args:
+            types: The events' types.
+        """
         order = arguments.texts(types, "event_order", "event types")
         for type in order:
             arguments.one_of(type, EVENTS, "event_order", "event types")
         return self._assert("event_order", lambda scope: rules.event_order(scope, order))
 
     def events_satisfy(self, label: str, predicate: Callable[[list[Event]], Any]) -> Handle:
-        """The predicate, given the events, returns a true value."""
+        """Asserts a rule of your own on the events.
+
+        Args:
+            label: The assertion's name in the results.
+            predicate: Takes the list of events, and returns whether the rule holds.
+        """
         arguments.text(label, "events_satisfy", "a label, then a predicate")
         arguments.function(predicate, "events_satisfy")
 

@@ -33,7 +33,7 @@ _NO_TURN = Turn()
 
 
 class Session(Scoped):
-    """Its assertions cover its events as they stand when the assertion is recorded."""
+    """One conversation with the agent. An assertion covers its events so far."""
 
     def __init__(self, driver: Driver, ctx: AgentContext) -> None:
         self._driver = driver
@@ -73,19 +73,30 @@ class Session(Scoped):
 
     @property
     def usage(self) -> Usage:
+        """The tokens and the billed cost of this session so far."""
         return self._scope().usage
 
     def send(
         self, input: str | TurnInput | Mapping[str, Any], *, timeout: float | None = None
     ) -> Sending:
-        """Sends one turn. A `failed` turn is returned, as is one that `timeout` cut short."""
+        """Sends one message. Await it for the agent's turn, which may be a `failed` one.
+
+        Args:
+            input: The text, or a `TurnInput` or mapping with `text` and `files`.
+            timeout: Seconds after which the turn is cut short and returned.
+        """
         if timeout is not None:
             arguments.amount(timeout, "send(timeout=)")
         message = _as_input(input)
         return self._tracked("send", lambda: message, timeout)
 
     def send_file(self, path: str | Path, text: str = "") -> Sending:
-        """Sends a turn with one attachment. The path starts at the project root."""
+        """Sends a message with one attachment. Await it for the agent's turn.
+
+        Args:
+            path: The file, from the project root. It may hold up to 100 MiB.
+            text: The message that goes with it.
+        """
         message = _as_input({"text": text, "files": [attachment(path)]})
         return self._tracked("send_file", lambda: message)
 
@@ -99,7 +110,18 @@ class Session(Scoped):
         input: Any = None,
         option_ids: Iterable[str] | None = None,
     ) -> InputRequest:
-        """A gate: returns the one pending request that fits, or stops the test as `failed`."""
+        """A gate: returns the one pending request that fits, or stops the test as `failed`.
+
+        Each filter on text is an exact string or a compiled pattern.
+
+        Args:
+            id: The request's id.
+            prompt: The question that it asks.
+            display: Its `display` text.
+            action: The tool that awaits approval.
+            input: That tool's input, matched as in `called_tool`.
+            option_ids: The ids of options that it must offer.
+        """
         name = "require_input_request"
         texts = {"id": id, "prompt": prompt, "display": display, "action": action}
         wanted = RequestFilter(
@@ -120,17 +142,31 @@ class Session(Scoped):
         return fitting[0]
 
     def respond(self, *answers: str | Answer) -> Sending:
-        """Answers pending requests. A string that is an offered option's id selects it."""
+        """Answers the pending requests. Await it for the agent's next turn.
+
+        Args:
+            *answers: Strings, which pair with the requests in order, or `Answer`s, which name
+                theirs. A string that is an option's id selects it, and any other is free text.
+        """
         return self._answer("respond", lambda pending: answers)
 
     def respond_all(self, option_id: str) -> Sending:
-        """Gives every pending request this option."""
+        """Gives every pending request one answer. Await it for the agent's next turn.
+
+        Args:
+            option_id: The option to select, such as `"approve"`.
+        """
         return self._answer(
             "respond_all", lambda pending: [Answer(one, option_id=option_id) for one in pending]
         )
 
     def converse(self, user: User, *, max_turns: int = 10) -> Coroutine[Any, Any, list[TurnView]]:
-        """Lets a simulated user talk until it is done, or a turn fails or waits for input."""
+        """Lets a simulated user talk until it is done, or a turn fails or waits for input.
+
+        Args:
+            user: What `simulated_user(goal)` returns.
+            max_turns: The most messages that the user may send.
+        """
         if not callable(getattr(user, "next", None)):
             arguments.refuse("converse", "a user, such as simulated_user(goal)", user)
         arguments.count(max_turns, "converse(max_turns=)", least=1)

@@ -18,7 +18,7 @@ from evalyard.scoring.values import snapshot
 
 
 class TurnView(Scoped):
-    """Immutable. Its assertions cover this turn alone."""
+    """One response of the agent, as `send` returns it. Its assertions cover this turn alone."""
 
     def __init__(self, recorder: Recorder, scope: Scope) -> None:
         self._recorder = recorder
@@ -45,6 +45,7 @@ class TurnView(Scoped):
 
     @property
     def events(self) -> list[Event]:
+        """What the agent said and did in this turn, in order."""
         return list(self._turn.events)
 
     @property
@@ -54,6 +55,7 @@ class TurnView(Scoped):
 
     @property
     def usage(self) -> Usage | None:
+        """This turn's tokens and billed cost, or `None` if the agent reported none."""
         return self._turn.usage
 
     def expect_ok(self) -> Self:
@@ -72,11 +74,11 @@ class TurnView(Scoped):
         return self
 
     def output_equals(self, value: Any) -> Handle:
-        """`data` equals the value, under the rules of `equals`."""
+        """Asserts that `data` equals the `value`, under the rules of `equals`."""
         return self._output("output_equals", matchers.equals(value))
 
     def output_matches(self, schema: Any) -> Handle:
-        """`data` validates against the schema, under the rules of `matches`."""
+        """Asserts that `data` validates against the `schema`, under the rules of `matches`."""
         return self._output("output_matches", matchers.matches(schema))
 
     def _output(self, name: str, matcher: Matcher) -> Handle:

@@ -21,7 +21,13 @@ class SandboxError(Exception):
 
 
 class AgentError(Exception):
-    """Trouble that is not the agent's performance: credentials, a rate limit, a broken stream."""
+    """Trouble that is not the agent's performance: credentials, a rate limit, a broken stream.
+
+    Args:
+        message: What went wrong.
+        retryable: Whether the attempt should be retried from its start.
+        retry_after: Seconds to wait before that.
+    """
 
     def __init__(
         self, message: str, *, retryable: bool = False, retry_after: float | None = None

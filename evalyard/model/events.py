@@ -16,12 +16,23 @@ class Loc(InputModel):
 
 
 class InputOption(InputModel):
+    """One answer that a request offers: its `id`, and a `label` for people."""
+
     id: str
     label: str | None = None
 
 
 class InputRequest(InputModel):
-    """A question that an agent puts to a person. `action` is the tool awaiting approval."""
+    """A question that an agent puts to a person.
+
+    Args:
+        id: What the answer refers to.
+        prompt: The question.
+        display: What to show beside the question.
+        action: The tool that awaits approval.
+        input: That tool's input.
+        options: The answers on offer.
+    """
 
     id: str | None = None
     prompt: str | None = None
@@ -32,6 +43,14 @@ class InputRequest(InputModel):
 
 
 class Message(InputModel):
+    """The user or the assistant said something.
+
+    Args:
+        role: Who said it.
+        text: What was said.
+        loc: The line of the eval that sent it. Evalyard fills this in.
+    """
+
     type: Literal["message"] = "message"
     role: Literal["user", "assistant"]
     text: str
@@ -39,7 +58,14 @@ class Message(InputModel):
 
 
 class ActionCalled(InputModel):
-    """`name` is the agent's own spelling and `tool` the canonical one."""
+    """The agent called a tool.
+
+    Args:
+        call_id: Pairs the call with its `ActionResult`.
+        name: The agent's own name for the tool.
+        input: The call's arguments.
+        tool: The tool's canonical name, such as `"shell"`.
+    """
 
     type: Literal["action.called"] = "action.called"
     call_id: str
@@ -49,7 +75,14 @@ class ActionCalled(InputModel):
 
 
 class ActionResult(InputModel):
-    """`duration_s` is how long the tool ran, if that is known."""
+    """A tool call ended.
+
+    Args:
+        call_id: That of its `ActionCalled`.
+        output: What the tool returned.
+        status: How it ended. `"rejected"` means that it was refused approval.
+        duration_s: How long the tool ran, if that is known.
+    """
 
     type: Literal["action.result"] = "action.result"
     call_id: str
@@ -59,6 +92,14 @@ class ActionResult(InputModel):
 
 
 class SubagentCalled(InputModel):
+    """The agent handed work to another agent.
+
+    Args:
+        call_id: Pairs the call with its `SubagentCompleted`.
+        name: The subagent's name.
+        remote_url: Its address, if it is a service.
+    """
+
     type: Literal["subagent.called"] = "subagent.called"
     call_id: str
     name: str
@@ -66,6 +107,14 @@ class SubagentCalled(InputModel):
 
 
 class SubagentCompleted(InputModel):
+    """A subagent's work ended.
+
+    Args:
+        call_id: That of its `SubagentCalled`.
+        output: What the subagent returned.
+        status: How it ended.
+    """
+
     type: Literal["subagent.completed"] = "subagent.completed"
     call_id: str
     output: Any = None
@@ -73,21 +122,29 @@ class SubagentCompleted(InputModel):
 
 
 class InputRequested(InputModel):
+    """The agent paused to put a `request` to a person. Its turn is `waiting`."""
+
     type: Literal["input.requested"] = "input.requested"
     request: InputRequest
 
 
 class Thinking(InputModel):
+    """The model reasoned. Its `text` is no part of the reply."""
+
     type: Literal["thinking"] = "thinking"
     text: str
 
 
 class Compaction(InputModel):
+    """The agent shortened its context, for the `reason` that it gives."""
+
     type: Literal["compaction"] = "compaction"
     reason: str | None = None
 
 
 class ErrorEvent(InputModel):
+    """The agent reported an error, with this `message`."""
+
     type: Literal["error"] = "error"
     message: str
 

@@ -36,7 +36,19 @@ class TurnRecord(StoredModel):
 
 
 class ToolCall(StoredModel):
-    """A call paired with its result. `turn` is the index of the turn that made it."""
+    """A tool call, paired with its result.
+
+    Args:
+        call_id: The agent's id for the call.
+        name: The agent's own name for the tool.
+        tool: The tool's canonical name, if it has one.
+        input: The call's arguments.
+        output: What the tool returned.
+        status: How it ended, or `"pending"` if it has no result.
+        session: The number of the session that made it.
+        turn: The index of the turn that made it.
+        duration_s: How long the tool ran, if that is known.
+    """
 
     call_id: str
     name: str
@@ -58,7 +70,21 @@ class FileChange(StoredModel):
 
 
 class Span(StoredModel):
-    """Times are epoch seconds. `call_id` links the span to a tool call."""
+    """One OpenTelemetry span of the agent's.
+
+    Args:
+        trace_id: The id of its trace.
+        span_id: Its own id.
+        parent_span_id: Its parent's id, or `None` for a root.
+        name: The name that the agent gave it.
+        start: When it began, in epoch seconds.
+        end: When it ended, in epoch seconds.
+        status: Its OpenTelemetry status.
+        kind: What sort of work it stands for.
+        attributes: Its OpenTelemetry attributes.
+        turn: The index of the turn that it belongs to.
+        call_id: The tool call that it is linked to.
+    """
 
     trace_id: str
     span_id: str

@@ -14,16 +14,33 @@ TurnStatus = Literal["completed", "failed", "waiting"]
 
 
 class InputFile(InputModel):
+    """A file that is attached to a message.
+
+    Args:
+        filename: Its name, without a folder.
+        mime_type: Such as `"image/png"`.
+        data_base64: Its content, in Base64.
+    """
+
     filename: str | None = None
     mime_type: str
     data_base64: str
 
     @property
     def data_url(self) -> str:
+        """The file as a `data:` URL."""
         return f"data:{self.mime_type};base64,{self.data_base64}"
 
 
 class InputResponse(InputModel):
+    """The answer to one of an agent's requests. It has either an option or text.
+
+    Args:
+        request_id: The id of the `InputRequest`.
+        option_id: The option that was selected.
+        text: A free answer.
+    """
+
     request_id: str
     option_id: str | None = None
     text: str | None = None
@@ -36,7 +53,13 @@ class InputResponse(InputModel):
 
 
 class TurnInput(InputModel):
-    """`responses` is present only on a turn that answers the agent's requests."""
+    """What an agent is sent for one turn.
+
+    Args:
+        text: The user's message.
+        files: Its attachments, if it has any.
+        responses: Answers to the agent's requests, only on a turn that gives some.
+    """
 
     text: str
     files: tuple[InputFile, ...] | None = None
@@ -44,9 +67,15 @@ class TurnInput(InputModel):
 
 
 class Turn(InputModel):
-    """One response of an agent. It lists only its own events, in the order they occurred.
+    """One response of an agent.
 
-    `events_complete=True` promises that they are everything the agent did.
+    Args:
+        status: `"failed"` if the agent gave up, and `"waiting"` if it paused for input.
+        events: What it said and did in this turn alone, in order.
+        data: Its structured output.
+        usage: Its tokens and cost.
+        events_complete: True promises that the events are everything that it did, so that
+            assertions such as `not_called_tool` can pass.
     """
 
     status: TurnStatus = "completed"
@@ -58,7 +87,13 @@ class Turn(InputModel):
 
 @dataclass(frozen=True)
 class Answer:
-    """An answer to one particular request: an offered option, or free text."""
+    """An answer to one particular request, for `t.respond`. It has either an option or text.
+
+    Args:
+        request: What `t.require_input_request` returned.
+        option_id: The option to select.
+        text: A free answer.
+    """
 
     request: InputRequest
     _: KW_ONLY

@@ -12,12 +12,20 @@ Number = TypeVar("Number", int, float)
 
 
 class Usage(InputModel):
-    """Disjoint token buckets: `input_tokens` excludes cached ones, and output includes reasoning.
+    """The tokens and the cost of a turn. Leave out what is unknown. No token counts twice.
 
-    `cost_usd` is what was billed, never an estimate. `model` is the one that answered, and
-    `per_request` splits the total, because long-context prices depend on one request's size.
-    `cache_write_1h_tokens` is the part of the cache writes that is kept for an hour, and `endpoint`
-    is the base URL that was asked. Both bear on the price, as do the provider's `web_searches`.
+    Args:
+        input_tokens: Tokens read, without cached ones.
+        output_tokens: Tokens written, with reasoning.
+        cache_read_tokens: Tokens read from the provider's cache.
+        cache_write_tokens: Tokens written to that cache.
+        cache_write_1h_tokens: The part of the cache writes that is kept for an hour.
+        web_searches: Searches that the provider ran.
+        requests: The number of model calls.
+        cost_usd: What was billed, never an estimate.
+        model: The model that answered.
+        endpoint: The base URL that was asked, which bears on the price.
+        per_request: Each call's own usage, because long-context prices depend on one call's size.
     """
 
     input_tokens: NonNegativeInt | None = None

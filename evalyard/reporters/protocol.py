@@ -11,10 +11,10 @@ class Reporter:
     """A base that does nothing. Any object with one of these, `def` or `async def`, will do."""
 
     def on_run_start(self, plan: Plan) -> Awaitable[None] | None:
-        """Called before the first attempt."""
+        """Is called with the run's `plan`, before the first attempt."""
 
     def on_eval_complete(self, result: AttemptResult) -> Awaitable[None] | None:
-        """Called once for each attempt, after it has been masked and stored."""
+        """Is called with each attempt's `result`, after it has been masked and stored."""
 
     def on_run_complete(self, summary: RunSummary) -> Awaitable[None] | None:
-        """Called last, also when the run was interrupted."""
+        """Is called last with the run's `summary`, also when the run was interrupted."""

@@ -17,7 +17,14 @@ Notice = Callable[[str], None]
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
-    """A program to run, from any folder. `env` adds to the machine's own variables."""
+    """A program for a `Machine` to run, from any folder.
+
+    Args:
+        argv: The program and its arguments.
+        env: Adds to the machine's own variables.
+        stdin: Its standard input.
+        root: Runs it as root, and not as the sandbox user.
+    """
 
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
@@ -29,7 +36,14 @@ class Command:
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """Where things are in a machine. The sandbox user can write to the first three folders."""
+    """Where things are in a machine. The sandbox user can write to the first three folders.
+
+    Args:
+        workdir: The folder that the agent works in.
+        home: The sandbox user's home.
+        temp: The folder for temporary files.
+        otlp_host: The name under which the machine reaches this host's trace collector.
+    """
 
     workdir: str
     home: str
@@ -72,10 +86,15 @@ class Machine(Protocol):
     layout: Layout
 
     async def exec(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        """Runs the command, handing on output as it comes, and gives its exit code.
+        """Runs a command, handing on its output as it comes, and returns its exit code.
 
-        It sets no time limit, and may wait for background children to close their output.
-        When cancelled it only stops listening. `SandboxError` means that the machine failed.
+        It sets no time limit, and may wait for background children to close their output. When
+        cancelled it only stops listening. `SandboxError` means that the machine failed.
+
+        Args:
+            command: What to run.
+            stdout: Is given each piece of its standard output.
+            stderr: Is given each piece of its standard error.
         """
 
 
@@ -83,7 +102,8 @@ class Backend(Protocol):
     """A dataclass's `repr` goes into the fingerprint, so it must be stable and hold no secret."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What messages and results call this backend."""
 
     @property
     def default_limit(self) -> int:
@@ -97,6 +117,9 @@ class Backend(Protocol):
         """Makes a machine and destroys it on leaving, or if making it fails part-way.
 
         Neither entering nor leaving is ever cancelled.
+
+        Args:
+            order: The machine that is wanted.
         """
 
 

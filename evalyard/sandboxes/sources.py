@@ -25,6 +25,7 @@ class SourceFiles(tuple[SourceFile, ...]):
     """Sorted by path. A pattern is a substring or a compiled regular expression."""
 
     def text(self) -> str:
+        """The content of all the files, joined."""
         return "\n".join(file.content for file in self)
 
     def code(self) -> str:
@@ -32,14 +33,16 @@ class SourceFiles(tuple[SourceFile, ...]):
         return "\n".join(map(_without_comments, self))
 
     def file_matching(self, pattern: Pattern) -> SourceFile | None:
-        """The first file whose content has the pattern."""
+        """The first file whose content has the `pattern`, or `None`."""
         return self.file_matching_all([pattern])
 
     def file_matching_all(self, patterns: Iterable[Pattern]) -> SourceFile | None:
+        """The first file whose content has all the `patterns`, or `None`."""
         wanted = [as_regex(pattern) for pattern in patterns]
         return next((file for file in self if all(p.search(file.content) for p in wanted)), None)
 
     def has_path(self, pattern: Pattern) -> bool:
+        """Whether the `pattern` is in the path of some file."""
         return any(as_regex(pattern).search(file.path) for file in self)
 
 

@@ -136,12 +136,20 @@ class Weighted(ABC):
         """Raises, since `assert` on a matcher or a handle would always hold."""
 
     def at_least(self, threshold: float) -> Self:
-        """Makes it soft: a lower score fails the attempt only under `--strict`."""
+        """Makes it soft: a lower score fails the attempt only under `--strict`.
+
+        Args:
+            threshold: The lowest score that passes, from 0 to 1.
+        """
         threshold = arguments.threshold(threshold, "at_least")
         return self._weighing(replace(self.weight, severity="soft", threshold=threshold))
 
     def gate(self, threshold: float | None = None) -> Self:
-        """Makes it a gate, at this threshold, else its present one, else 0.5."""
+        """Makes it a gate: a lower score fails the attempt.
+
+        Args:
+            threshold: The lowest score that passes. Default: its present one, else 0.5.
+        """
         if threshold is None:
             return self._weighing(self.weight.as_gate())
         threshold = arguments.threshold(threshold, "gate")

@@ -33,7 +33,12 @@ CODING_TOOLS = _by_spelling(
 
 
 def normalize_tool_name(name: str, overrides: Mapping[str, str] | None = None) -> str | None:
-    """The canonical name, ignoring case, or `None` if it has none. `overrides` come first."""
+    """A tool's canonical name, such as `shell` for `Bash`, or `None` if it has none.
+
+    Args:
+        name: The agent's own name for the tool. Case is ignored.
+        overrides: Canonical names for more tools. They come before the built-in ones.
+    """
     lowered = name.lower()
     for spelling, tool in (overrides or {}).items():
         if spelling.lower() == lowered:

@@ -11,10 +11,12 @@ from evalyard.model.turn import TurnInput
 def scripted_agent(
     script: Sequence[Reply | Exception] | Mapping[str, Reply | Exception], *, name: str = "scripted"
 ) -> Agent:
-    """A remote agent that answers with a list's items in order, or by the exact text it is sent.
+    """A remote agent that answers from a script, for trying an eval.
 
-    Each item is what `send` may return, or an exception to raise. Every session starts a list
-    from its beginning.
+    Args:
+        script: A list of answers, which every session starts from its beginning, or a mapping from
+            the exact text sent. An answer is what `send` may return, or an exception to raise.
+        name: The agent's name in the results.
     """
     replies = [script] if isinstance(script, str) else script
 

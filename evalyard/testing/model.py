@@ -17,11 +17,15 @@ _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: 
 
 
 class ScriptedModel:
-    """Speaks chat completions, Responses and Anthropic Messages, streamed or not.
+    """A model on loopback, for chat completions, Responses, Anthropic Messages and Gemini.
 
-    `script` is the steps to answer with, in order, or a function from a `ModelRequest` to a step,
-    which may be called from several threads at once. Each answer bills `usage`. Use it in a `with`
-    block, which raises at its end whatever the script itself raised.
+    Use it in a `with` block, which raises at its end whatever the script itself raised.
+
+    Args:
+        script: The steps to answer with, in order, or a function from a `ModelRequest` to a step,
+            which may be called from several threads at once.
+        usage: What each answer bills. Default: 100 input and 20 output tokens.
+        port: The port to listen on. Default: a free one.
     """
 
     def __init__(

@@ -15,7 +15,12 @@ def new_id(prefix: str) -> str:
 
 @dataclass(frozen=True)
 class ToolUse:
-    """The model calls a tool. A string `input` is sent as it is, valid JSON or not."""
+    """A step in which the model calls a tool.
+
+    Args:
+        name: The tool's name.
+        input: Its arguments. A string is sent as it is, valid JSON or not.
+    """
 
     name: str
     input: Mapping[str, Any] | str = field(default_factory=dict)
@@ -24,12 +29,21 @@ class ToolUse:
 
     @property
     def arguments(self) -> str:
+        """The input as the text that is sent."""
         return self.input if isinstance(self.input, str) else json.dumps(dict(self.input))
 
 
 @dataclass(frozen=True)
 class ModelReply:
-    """One answer. `usage` replaces the model's own, and `cut` ends a stream before its marker."""
+    """A step in which the model does several things.
+
+    Args:
+        text: What it says.
+        calls: The tools that it calls.
+        thinking: Its reasoning.
+        usage: Replaces the model's own.
+        cut: Ends a stream before its marker.
+    """
 
     text: str = ""
     calls: Sequence[ToolUse] = ()
@@ -41,7 +55,13 @@ class ModelReply:
 
 @dataclass(frozen=True)
 class HttpError:
-    """The endpoint refuses the request, which is not billed."""
+    """A step in which the endpoint refuses the request, and bills nothing.
+
+    Args:
+        status: The HTTP status.
+        message: The error's text.
+        retry_after: Seconds, for the `Retry-After` header.
+    """
 
     status: int
     message: str = "The script refuses this request."
@@ -65,6 +85,7 @@ class ModelRequest:
 
     @property
     def model(self) -> str:
+        """The model that was asked for."""
         return str(self.body.get("model", "scripted"))
 
     @property

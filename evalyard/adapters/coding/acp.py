@@ -35,9 +35,22 @@ def acp_agent(
     tracing: Tracing | None = None,
     gateway: bool = True,
 ) -> Agent:
-    """Keeps `argv` running for each session. The last eight keywords are `command_agent`'s.
+    """An agent for a program that speaks the Agent Client Protocol. It runs once for each session.
 
-    A request for permission makes the turn `waiting`, unless `permissions` is `allow`.
+    Args:
+        argv: The program and its arguments.
+        permissions: With `"ask"`, a request for permission makes the turn `waiting`. `"allow"`
+            grants each one.
+        mcp_servers: MCP servers by name, as for `claude_code_agent`.
+        name: The agent's name in the results.
+        revision: The program's version. Passes are reused only when it is stated.
+        env: Variables for the program.
+        api_key_env: The names of this host's variables that hold its keys.
+        install: Bash that installs the program under `$PREFIX`, once for each image.
+        files: The text for each path, written below the sandbox's `HOME`.
+        tracing: Has its OpenTelemetry traces collected.
+        gateway: Keeps the keys of OpenAI, Anthropic and Gemini on this host, and points the usual
+            base-URL variables at the gateway. False passes everything on as it is.
     """
     fields = {name: value for name, value in locals().items() if value is not None}
     settings = build(AcpSettings, "acp_agent", fields)

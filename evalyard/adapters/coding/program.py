@@ -27,10 +27,18 @@ async def run_program(
     env: Mapping[str, str] | None = None,
     name: str | None = None,
 ) -> Turn:
-    """Runs `argv` in the workdir with the prompt on its standard input, and parses its output.
+    """Runs a program in the workdir for one turn, and parses its output.
 
     Whatever happens, the turn so far is kept. On a timeout the program first gets SIGINT, so that
     it can report its usage. A program that ends without marking its end raises `AgentError`.
+
+    Args:
+        ctx: The context that `send` was given.
+        argv: The program and its arguments.
+        prompt: The text for its standard input.
+        parse: Turns its `ProgramOutput` into a `Reading`.
+        env: More variables for it.
+        name: What errors call it.
     """
     name = name or argv[0]
     stdout = bytearray()
@@ -81,7 +89,12 @@ def trace_env(ctx: AgentContext) -> dict[str, str]:
 
 
 async def prompt_with_files(input: TurnInput, ctx: AgentContext) -> str:
-    """The input's text, and where its attachments now are in the sandbox, outside the workdir."""
+    """Uploads a message's attachments outside the workdir, and returns its text with their paths.
+
+    Args:
+        input: The message that `send` was given.
+        ctx: The context that `send` was given.
+    """
     lines = [input.text]
     for file in input.files or ():
         path = private_path(ctx, uuid.uuid4().hex, PurePosixPath(file.filename or "file").name)

@@ -13,7 +13,13 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class ProgramOutput:
-    """`exit_code` is `None` when the program was cut short."""
+    """What a program printed, for the `parse` of `run_program`.
+
+    Args:
+        stdout: Its standard output.
+        stderr: Its standard error.
+        exit_code: `None` when it was cut short.
+    """
 
     stdout: str
     stderr: str = ""
@@ -22,10 +28,13 @@ class ProgramOutput:
 
 @dataclass(frozen=True)
 class Reading:
-    """A turn as far as it got.
+    """What the `parse` of `run_program` made of a program's output.
 
-    `finished` is whether the program marked its end. `error` is trouble that is not the agent's
-    performance, and `session_id` is what to resume with.
+    Args:
+        turn: The turn, as far as it got.
+        finished: Whether the program marked its end.
+        error: Trouble that is not the agent's performance.
+        session_id: What to resume the session with.
     """
 
     turn: Turn
@@ -39,10 +48,12 @@ def status_of(*, failed: object) -> Literal["completed", "failed"]:
 
 
 def read_json_lines(lines: Iterable[str], read: Callable[[Json], object]) -> bool:
-    """Hands each line's object to `read`, and says whether all were understood.
+    """Reads JSON Lines, and returns whether all were understood. A bad line is passed over.
 
-    `read` raises `LookupError`, `TypeError` or `ValueError` for a line that it does not know.
-    Such a line, or one that is no JSON, costs nothing but itself.
+    Args:
+        lines: The program's output, line by line.
+        read: Is given each line's object. It raises `LookupError`, `TypeError` or `ValueError` for
+            one that it does not know.
     """
     understood = True
     for line in filter(str.strip, lines):

@@ -13,7 +13,12 @@ from evalyard.runtime.fields import get
 
 
 def from_anthropic_message(message: Any, *more: Any) -> Turn:
-    """One message, or those of a tool loop with the user messages that hold the tools' results."""
+    """Makes a `Turn` from Anthropic's Messages API.
+
+    Args:
+        message: The model's message, as the SDK's object or a dict.
+        *more: The rest of a tool loop, with the user messages that hold the tools' results.
+    """
     messages = [message, *more]
     answers = [one for one in messages if get(one, "role") != "user"]
     last = answers[-1] if answers else None

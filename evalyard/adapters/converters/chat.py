@@ -23,15 +23,21 @@ from evalyard.scoring.calls import UNKNOWN
 
 
 def from_chat_completion(completion: Any) -> Turn:
-    """The first choice of one completion. Its tool calls have not run, so they are `pending`."""
+    """Makes a `Turn` from a chat completion. Its tool calls have not run, so they are `pending`.
+
+    Args:
+        completion: The SDK's object or a dict. Its first choice is used.
+    """
     need(completion, "choices", "a chat completion")
     return from_chat_messages([completion])
 
 
 def from_chat_messages(messages: Iterable[Any]) -> Turn:
-    """The messages that are new in this turn. Those of the system and the user are left out.
+    """Makes a `Turn` from chat messages. Those of the system and the user are left out.
 
-    A completion may stand for its message, and then brings its usage and its finish reason.
+    Args:
+        messages: The messages that are new in this turn. A completion may stand for its message,
+            and then brings its usage and its finish reason.
     """
     events: list[Event] = []
     usages: list[Usage | None] = []

@@ -25,10 +25,13 @@ _SYNTHETIC = "<synthetic>"
 
 
 def from_claude_sdk_messages(messages: Iterable[Any], *, partial: bool = False) -> Turn:
-    """The messages of one turn, up to and including its result.
+    """Makes a `Turn` from the Claude Agent SDK's stream.
 
-    An API error raises `AgentError`, and so does a stream with no result. With `partial`, neither
-    does: the turn is `failed` and holds what has happened so far.
+    An API error raises `AgentError`, and so does a stream with no result.
+
+    Args:
+        messages: Those of one turn, up to and including its result.
+        partial: Raises for neither: the turn is `failed`, and holds what has happened so far.
     """
     messages = list(messages)
     results = [message for message in messages if _is_result(message)]

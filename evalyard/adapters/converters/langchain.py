@@ -30,10 +30,12 @@ _REFUSAL = "User rejected the tool call"  # The words of `HumanInTheLoopMiddlewa
 def from_langchain_messages(
     result: Any, *, since: Any = ..., responses: Iterable[InputResponse] | None = None
 ) -> Turn:
-    """A list of this turn's messages, or the state that a graph returned. Interrupts make it wait.
+    """Makes a `Turn` from LangChain or LangGraph. An interrupt makes it `waiting`.
 
-    A state holds the whole thread, so `since` is the state of the turn before, or `None` on the
-    first. With `responses`, a call whose approval was answered with `reject` is `rejected`.
+    Args:
+        result: A list of this turn's messages, or the state that a graph returned.
+        since: A state holds the whole thread, so give that of the turn before, or `None` at first.
+        responses: The input's `responses`. A call that was answered with `reject` is `rejected`.
     """
     messages = _messages(result)
     if since is ... and not isinstance(result, list | tuple) and _spans_turns(messages):

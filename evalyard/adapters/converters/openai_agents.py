@@ -22,11 +22,14 @@ _NOT_APPROVED = "Tool execution was not approved."
 
 
 def from_openai_agents(result: Any, *, since: Any = ..., model: str | None = None) -> Turn:
-    """A run's result. Its `interruptions` make it wait, each with the tool call's id.
+    """Makes a `Turn` from the OpenAI Agents SDK.
 
-    A resumed run repeats the paused one, so `since` is that earlier result, or `None` when no
-    part of this run has been reported yet. The SDK does not say which model answered, so tokens
-    are priced as `model`'s, or else as the experiment's.
+    Args:
+        result: A run's result. Its `interruptions` make the turn `waiting`, each with its call's
+            id.
+        since: The paused result that this run resumed and repeats, or `None` when no part of this
+            run has been reported yet.
+        model: The model whose prices apply, since the SDK does not say. Default: the experiment's.
     """
     items = list(need(result, "new_items", "a run result"))
     if get(result, "is_complete") is False:

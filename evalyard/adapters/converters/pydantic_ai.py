@@ -25,9 +25,11 @@ _OUTPUT_NOTES = ("Final result processed.", "Output tool not used", "Output tool
 
 
 def from_pydantic_ai(result: Any) -> Turn:
-    """A run's result, or its `new_messages()`. `DeferredToolRequests` as its output make it wait.
+    """Makes a `Turn` from Pydantic AI.
 
-    Each request's id is the tool call's.
+    Args:
+        result: A run's result, or its `new_messages()`. `DeferredToolRequests` as its output make
+            the turn `waiting`, and each request's id is the tool call's.
     """
     messages = result if isinstance(result, list) else need(result, "new_messages", "a run result")
     messages = messages() if callable(messages) else messages

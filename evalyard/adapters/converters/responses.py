@@ -16,7 +16,11 @@ _OUTPUTS = ("error", "output", "outputs", "results", "result")
 
 
 def from_responses(response: Any) -> Turn:
-    """One response, with the tools that OpenAI ran. An MCP approval request makes it wait."""
+    """Makes a `Turn` from OpenAI's Responses API, with the tools that OpenAI ran.
+
+    Args:
+        response: The SDK's object or a dict. An MCP approval request makes the turn `waiting`.
+    """
     items = need(response, "output", "a Responses result")
     return whole_turn(
         (event for item in items for event in item_events(item)),

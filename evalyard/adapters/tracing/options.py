@@ -9,7 +9,14 @@ from evalyard.model.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class Tracing:
-    """`env(endpoint)` returns exporter variables; `configure(sandbox, ctx)` writes its files."""
+    """Has an agent's OpenTelemetry traces collected.
+
+    Args:
+        protocol: The OTLP protocol that the agent exports with.
+        scope: `"attempt"` gives each attempt its own endpoint, and `"run"` gives remote ones one.
+        env: `env(endpoint)` returns the exporter's variables.
+        configure: `configure(sandbox, ctx)` writes the exporter's files, after the agent's `setup`.
+    """
 
     protocol: Literal["http/json", "http/protobuf"] = "http/protobuf"
     scope: Literal["attempt", "run"] = "attempt"

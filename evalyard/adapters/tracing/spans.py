@@ -35,7 +35,11 @@ def with_conventional_kind(span: Span) -> Span:
 
 
 def kinds_by_name(kinds: Mapping[str, SpanKind]) -> Callable[[list[Span]], list[Span]]:
-    """A span mapper that gives the spans with these names these kinds."""
+    """Makes a `span_mapper` that sets the kind of spans by their names.
+
+    Args:
+        kinds: A kind for each name, such as `{"greet": "turn"}`.
+    """
     return lambda spans: [
         span.model_copy(update={"kind": kinds[span.name]}) if span.name in kinds else span
         for span in spans

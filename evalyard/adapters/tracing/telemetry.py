@@ -26,6 +26,6 @@ class Telemetry:
         return {"traceparent": traceparent} if traceparent else {}
 
     def begin_turn(self, index: int) -> None:
-        """Starts a new trace. The runner calls this before each send."""
+        """Starts a new trace before each send. It is for Evalyard's own use."""
         self._latest = self._new_traceparent(index)
         _current.set((self, self._latest))

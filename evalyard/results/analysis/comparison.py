@@ -42,10 +42,17 @@ EvalScores = Mapping[str, Score]
 def compare(
     results: Results, a: str, b: str, experiment: str | None = None, by: str | None = None
 ) -> list[Comparison]:
-    """One comparison for each experiment that the two runs share, those that are not ok first.
+    """Compares two runs, as `evalyard compare` does.
 
-    `a` and `b` are runs, experiment ids or git refs. The comparisons share one chance of a false
-    alarm. `by` is "tag" or a column of the rows, for which each comparison then has `groups`.
+    It returns one comparison for each experiment that they share, those that are not ok first. The
+    comparisons share one chance of a false alarm.
+
+    Args:
+        results: What `open_results` returned.
+        a: The base: a run, an experiment's id or a git ref.
+        b: What is compared with it, named in the same way.
+        experiment: Compares only this experiment.
+        by: `"tag"` or a column of the rows, for which each comparison then has `groups`.
     """
     pairs = pair_runs(results, a, b, experiment)
     found = [compare_runs(results, *pair, alpha=ALPHA / len(pairs), by=by) for pair in pairs]
@@ -55,7 +62,15 @@ def compare(
 def compare_runs(
     results: Results, a: RunRecord, b: RunRecord, alpha: float = ALPHA, by: str | None = None
 ) -> Comparison:
-    """Compares two rows of `runs`, with `alpha` as the chance of a false alarm."""
+    """Compares two records that `results.runs()` returned.
+
+    Args:
+        results: What `open_results` returned.
+        a: The base.
+        b: What is compared with it.
+        alpha: The chance of a false alarm.
+        by: `"tag"` or a column of the rows, for which the comparison then has `groups`.
+    """
     before, after = tally(results, a), tally(results, b)
     measured_a, measured_b = measure_pair(results, a, b, trends=True)
     whole = compare_tallies(a, before, b, after, alpha, (measured_a, measured_b))

@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 
 
 def e2b_sandbox(template: str | None = None, **options: Unpack[HostedOptions]) -> Backend:
-    """Sandboxes on E2B, from one of your templates or else from its base one."""
+    """Sandboxes on E2B.
+
+    Args:
+        template: One of your templates. Default: E2B's base one.
+        **options: `network`, `cpus`, `memory_mb`, `env`, `prepare`, `allow_hosts` and
+            `starts_per_second`, as `HostedOptions` describes them.
+    """
     return build(E2B, "e2b_sandbox", {"env": {}, **options, "image": template})
 
 

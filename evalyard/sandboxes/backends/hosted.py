@@ -33,7 +33,17 @@ Found = Mapping[str, Mapping[str, str]]
 
 
 class HostedOptions(TypedDict, total=False):
-    """`prepare` lists scripts that root runs once, before the machine is saved as an image."""
+    """The keywords that the hosted backends share.
+
+    Args:
+        network: False blocks outbound traffic, except while an image is prepared.
+        cpus: The number of processors.
+        memory_mb: The memory, in megabytes.
+        env: Variables for every command.
+        prepare: Bash scripts that root runs once, before the machine is saved as an image.
+        allow_hosts: Hosts to reach through a proxy on this host. It turns `network` off.
+        starts_per_second: How fast each process of a run asks for machines.
+    """
 
     network: bool
     cpus: float

@@ -44,10 +44,14 @@ def local_sandbox(
     *,
     allow_hosts: Sequence[str] = (),
 ) -> "LocalBackend":
-    """A sandbox under bubblewrap, which sees the system, this Python and `mounts`, read-only.
+    """Sandboxes on this host, under bubblewrap. They see the system and this Python, read-only.
 
-    It has no network, but reaches the hosts in `allow_hosts` through a proxy on this host.
-    `isolated=False` is a plain temporary folder, for trusted code: it always has the network.
+    Args:
+        isolated: False gives a plain temporary folder, for trusted code. It always has the network.
+        network: True gives it this host's network.
+        mounts: More folders of this host that it sees, read-only.
+        env: Variables for every command.
+        allow_hosts: Hosts that it reaches through a proxy on this host, with no other network.
     """
     fields = {**locals(), "env": env or {}}
     if allow_hosts and not isolated:

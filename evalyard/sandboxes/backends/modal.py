@@ -20,7 +20,13 @@ APP = "evalyard"
 
 
 def modal_sandbox(image: str | None = None, **options: Unpack[HostedOptions]) -> Backend:
-    """Sandboxes on Modal, from an image in a public registry or else from Debian with Python."""
+    """Sandboxes on Modal.
+
+    Args:
+        image: An image in a public registry. Default: Debian with Python.
+        **options: `network`, `cpus`, `memory_mb`, `env`, `prepare`, `allow_hosts` and
+            `starts_per_second`, as `HostedOptions` describes them.
+    """
     return build(Modal, "modal_sandbox", {"env": {}, **options, "image": image})
 
 

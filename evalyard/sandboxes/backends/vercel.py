@@ -23,7 +23,14 @@ _MB_FOR_EACH_CPU = 2048
 def vercel_sandbox(
     image: str | None = None, *, base_url: str | None = None, **options: Unpack[HostedOptions]
 ) -> Backend:
-    """Sandboxes on Vercel, from an image in its registry or else from its universal one."""
+    """Sandboxes on Vercel.
+
+    Args:
+        image: An image in Vercel's registry. Default: its universal one.
+        base_url: The address of the API.
+        **options: `network`, `cpus`, `memory_mb`, `env`, `prepare`, `allow_hosts` and
+            `starts_per_second`, as `HostedOptions` describes them.
+    """
     return build(
         Vercel, "vercel_sandbox", {"env": {}, **options, "image": image, "base_url": base_url}
     )
