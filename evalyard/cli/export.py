@@ -17,7 +17,7 @@ from evalyard.model.run import RunRecord
 from evalyard.project.selection import select
 from evalyard.results.analysis.wording import counted
 from evalyard.results.export import trajectories
-from evalyard.results.store.reader import Results, open_results
+from evalyard.results.store.reader import Results, open_store
 from evalyard.results.store.references import locate, runs_of
 
 Format = Literal["atif", "jsonl"]
@@ -38,8 +38,10 @@ def command(
     project: ProjectOption = None,
 ) -> int:
     """Write a run's transcripts as ATIF or JSON Lines."""
-    results = open_results(project)
-    documents = _documents(results, runs_of(results, *locate(results, run)), evals, format)
+    with open_store(project) as store:
+        results = Results(store)
+        runs = runs_of(results, *locate(results, run))
+    documents = _documents(results, runs, evals, format)
     if out is not None:
         paths = _write(documents, out, format)
         print(json.dumps(paths) if as_json else f"Wrote {counted(len(paths), 'file')}: {out}")

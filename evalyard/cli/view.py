@@ -43,12 +43,12 @@ def command(
         raise UsageError("--out writes files and serves nothing, so it takes no --port.")
     with open_store(project) as store:
         renderer = Renderer(_title(store))
-    if out is None:
-        with suppress(KeyboardInterrupt):
-            serve(store, renderer, port, _announce)
-        return 0
-    catalog = Catalog(store, last or EXPORTED_RUNS)
-    export(catalog, renderer, out)
+        if out is None:
+            with suppress(KeyboardInterrupt):
+                serve(store, renderer, port, _announce)
+            return 0
+        catalog = Catalog(store, last or EXPORTED_RUNS)
+        export(catalog, renderer, out)
     runs = len({run_id for run_id, _ in catalog.entries})
     print(f"Exported {runs} of {catalog.count_runs()} runs. Open {printable(str(out))}/index.html")
     return 0
