@@ -63,6 +63,8 @@ class Driver:
         self.prices = prices
         self.judge = judge
         self.transcript = Transcript()
+        self.unanswered: dict[int, Loc] = {}
+        """The turns that the agent is working on, and where each was sent."""
         self.user_costs: list[float | None] = []
         self.around_send: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
         self.session_numbers = itertools.count()
@@ -106,7 +108,10 @@ class Driver:
         if ctx.telemetry is not None:
             ctx.telemetry.begin_turn(index)
 
+        self.unanswered[index] = sender.loc
+
         def record(turn: Turn) -> Scope:
+            del self.unanswered[index]
             return self.transcript.add(
                 TurnRecord(
                     index=index,

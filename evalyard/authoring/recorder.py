@@ -13,6 +13,7 @@ from evalyard.authoring.handle import Handle
 from evalyard.authoring.locations import SourceLocation, here
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.model.evidence import AssertionResult
+from evalyard.runtime.command_log import CommandLog
 from evalyard.scoring.evidence import unverifiable
 from evalyard.scoring.grade import GATE, Grade, Graded, Question, Weight
 
@@ -38,6 +39,7 @@ class Recorder:
         self.fatal: Exception | None = None
         """What errors the attempt even if the test catches it."""
         self.gaps = Gaps()
+        self.commands = CommandLog()
         self._ask = ask
         self._grades: dict[Handle, Grade | None] = {}
         self._deferred: dict[Handle, Grader] = {}

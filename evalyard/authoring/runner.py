@@ -19,7 +19,9 @@ from evalyard.authoring.signals import AdapterFailure as AdapterFailure
 from evalyard.authoring.signals import StopTest
 from evalyard.authoring.signals import TurnFailed as TurnFailed
 from evalyard.gateway.cost import Prices
+from evalyard.model.command import CommandRecord
 from evalyard.model.errors import AuthoringError
+from evalyard.model.events import Loc
 from evalyard.model.evidence import AssertionResult, FileChange, Span, ToolCall, TurnRecord
 from evalyard.model.settings import JudgeSettings
 from evalyard.model.usage import Usage, sum_known
@@ -38,6 +40,7 @@ class Evidence(TypedDict, total=False):
     assertions: tuple[AssertionResult, ...]
     turns: tuple[TurnRecord, ...]
     tool_calls: tuple[ToolCall, ...]
+    commands: tuple[CommandRecord, ...]
     activity: dict[str, Any]
     usage: Usage
     skip_reason: str | None
@@ -71,6 +74,7 @@ class TestRunner:
             else Driver(agent, self._recorder, prices, judge)
         )
         self._transcript = self._driver.transcript
+        self.commands = self._recorder.commands
         self._changes = changes
         view = None
         if changes is not None:
@@ -131,6 +135,7 @@ class TestRunner:
             assertions=self.assertions,
             turns=self.turns,
             tool_calls=self.tool_calls,
+            commands=tuple(self.commands.records),
             activity=self.activity,
             usage=self.usage,
             skip_reason=self.skip_reason,
@@ -143,6 +148,11 @@ class TestRunner:
     @property
     def turns(self) -> tuple[TurnRecord, ...]:
         return tuple(self._transcript.turns)
+
+    @property
+    def unanswered(self) -> dict[int, Loc]:
+        """The turns that the agent is working on, by index, and where each was sent."""
+        return self._driver.unanswered
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:

@@ -188,7 +188,8 @@ class SandboxView:
         if request.fresh:
             async with work.in_new_sandbox() as fresh:
                 options = _with_results(options, await self._write_results(fresh))
-                run = await hidden.run(fresh, partial(request.start, fresh, **options))
+                start = partial(request.start, fresh)
+                run = await hidden.run(fresh, partial(self._logged, start, options))
         else:
             self._results = None  # A process of the agent's may have rewritten it.
             start = partial(self._run, partial(request.start, self._sandbox), options)
@@ -213,6 +214,12 @@ class SandboxView:
         self._results = self._results or await self._write_results(self._sandbox)
         options = _with_results(options, self._results)
         async with self._guard.during_command():
+            return await self._logged(run, options)
+
+    async def _logged(
+        self, run: Callable[..., Pending[CommandResult]], options: CommandOptions
+    ) -> CommandResult:
+        with self._recorder.commands.listening():
             return await run(**options)
 
     async def _write_results(self, sandbox: Sandbox) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from evalyard.model.base import StoredModel
+from evalyard.model.command import CommandRecord
 from evalyard.model.evidence import AssertionResult, FileChange, Span, ToolCall, TurnRecord
 from evalyard.model.model_call import ModelCall
 from evalyard.model.usage import Usage, sum_known
@@ -67,6 +68,8 @@ class AttemptResult(StoredModel):
     """What simulated users cost."""
     tries: tuple[Retry, ...] = ()
 
+    timeout_override: float | None = None
+    """The `--timeout` that it ran under."""
     cached_from: str | None = None
     task_run_id: str | None = None
     fingerprint: str = ""
@@ -90,6 +93,8 @@ class AttemptResult(StoredModel):
     spans: tuple[Span, ...] = ()
     model_calls: tuple[ModelCall, ...] = ()
     """The calls that it made through the gateway, in all its tries. A copy has none."""
+    commands: tuple[CommandRecord, ...] = ()
+    """Those that the eval's setup and test ran in the sandbox, as they ended."""
     activity: dict[str, Any] = Field(default_factory=dict)
     log: tuple[str, ...] = ()
     diagnostics: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from textwrap import indent
 
 from evalyard.model.attempt import AttemptResult
-from evalyard.model.evidence import AssertionResult
+from evalyard.model.evidence import AssertionResult, TurnRecord
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import printable, spelt_out
 from evalyard.scoring.turns import last_error
@@ -75,6 +75,8 @@ def rerun_command(result: AttemptResult) -> str:
         arguments.insert(0, "--")
     if result.outcome == "failed" and {one.severity for one in culprits(result)} == {"soft"}:
         arguments.insert(0, "--strict")
+    if result.timeout_override is not None:
+        arguments[:0] = "--timeout", f"{result.timeout_override:.12g}"
     return spelt_out(shlex.join(["evalyard", "run", *arguments]))
 
 
@@ -88,6 +90,13 @@ def culprits(result: AttemptResult) -> list[AssertionResult]:
     return gates + [one for one in missing if not one.optional]
 
 
+def failed_turns(result: AttemptResult) -> list[TurnRecord]:
+    """The turns of a failed attempt in which the agent gave up, though the test went on."""
+    if result.outcome != "failed":
+        return []
+    return [record for record in result.turns if record.turn.status == "failed"]
+
+
 def explain(result: AttemptResult) -> Iterator[str]:
     """The lines between the heading and the rerun command."""
     found = culprits(result)
@@ -95,9 +104,9 @@ def explain(result: AttemptResult) -> Iterator[str]:
     if result.error and not any(detail in result.error for detail in missing):
         yield from explain_error(result)
     # What an agent said as it gave up often explains every assertion that follows.
-    for record in result.turns if result.outcome == "failed" else ():
-        error = one_line(last_error(record.turn)) if record.turn.status == "failed" else ""
-        if error and not any(error in one_line(one.detail, _MAX_TEXT) for one in found):
+    for record in failed_turns(result):
+        error = one_line(last_error(record.turn))
+        if not any(error in one_line(one.detail, _MAX_TEXT) for one in found):
             yield f"turn {record.index + 1} failed: {error}"
             break
     for assertion in found[:_MAX_ASSERTIONS]:

@@ -25,6 +25,7 @@ def render(result: AttemptResult) -> str:
         "Assertions": _assertions(result),
         "Hidden tests": _hidden_tests(result),
         "Transcript": (line for record in result.turns for line in _turn(record)),
+        "The eval's commands": _commands(result),
         "Diff": _diff(result),
         "Artifacts": _artifacts(result),
         "Log": result.log,
@@ -121,6 +122,13 @@ def _event(event: events.Event) -> tuple[str, str]:
             return "compaction", event.reason or ""
         case events.ErrorEvent():
             return "error", event.message
+
+
+def _commands(result: AttemptResult) -> Iterator[str]:
+    for one in result.commands:
+        ending = "cut short" if one.exit_code is None else f"exit {one.exit_code}"
+        lines = [one.command, one.stdout.rstrip(), one.stderr.rstrip()]
+        yield _labelled("timed out" if one.timed_out else ending, "\n".join(filter(None, lines)))
 
 
 def _diff(result: AttemptResult) -> Iterable[str]:

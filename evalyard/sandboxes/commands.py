@@ -7,9 +7,11 @@ import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import TypedDict
 
 from evalyard.model.errors import AuthoringError, SandboxError
+from evalyard.runtime.command_log import note_command
 from evalyard.runtime.secrets import remember_variables
 from evalyard.sandboxes import processes
 from evalyard.sandboxes.output import OUTPUT_LIMIT, Capped, Until
@@ -94,10 +96,13 @@ class Commands:
             Until(command.env[processes.TAG], _tee(stdout.feed, log, options.get("on_output"))),
             Until(command.env[processes.TAG], _tee(stderr.feed, log)),
         ]
+        shown = argv[2] if list(argv[:-1]) == ["bash", "-c"] else shlex.join(argv)
+        started_at, exit_code, timed_out = datetime.now(UTC), None, False
         ending = asyncio.create_task(self._exit_code(self._listen(command, *streams), streams))
         try:
             in_time, _ = await asyncio.wait([ending], timeout=options.get("timeout"))
-            exit_code = ending.result() if in_time else _TIMED_OUT
+            timed_out = not in_time
+            exit_code = _TIMED_OUT if timed_out else ending.result()
         except SandboxError as error:
             self.machine_error = error
             raise
@@ -106,11 +111,12 @@ class Commands:
                 await to_the_end(self._abort(command, ending, options.get("interrupt", False)))
             for stream in streams:
                 stream.close()
+            output = stdout.text(), stderr.text()
+            note_command(shown, started_at, *output, exit_code, timed_out)
         if log:
             await log.flush()
         truncated = bool(stdout.dropped or stderr.dropped)
-        shown = argv[2] if list(argv[:-1]) == ["bash", "-c"] else shlex.join(argv)
-        return CommandResult(stdout.text(), stderr.text(), exit_code, not in_time, truncated, shown)
+        return CommandResult(*output, exit_code, timed_out, truncated, shown)
 
     @asynccontextmanager
     async def spawn(

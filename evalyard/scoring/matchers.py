@@ -208,6 +208,13 @@ def _label(label: str | None, name: str) -> str:
     return name if label is None else arguments.text(label, name, "its label as text")
 
 
+_CUT = "[... earlier output left out ...]"
+
+
+def _end_of(output: str) -> str:
+    return output if len(output) <= 1900 else f"{_CUT}\n{output[-1900:]}"
+
+
 def command_succeeded() -> Matcher:
     """A command's `exit_code` is 0. A failure shows the command and the end of its output."""
 
@@ -215,10 +222,11 @@ def command_succeeded() -> Matcher:
         if not hasattr(result, "exit_code"):
             arguments.refuse("command_succeeded", "the result of a command", result)
         streams = (getattr(result, stream, "") for stream in ("stdout", "stderr"))
-        tail = "\n".join(mask(text).rstrip()[-1900:] for text in streams if text)
+        tail = "\n".join(_end_of(mask(text).rstrip()) for text in streams if text)
         command = show(getattr(result, "command", "the command"))
         ending = "timed out" if getattr(result, "timed_out", False) else "exited"
-        last_lines = "\n".join(tail.splitlines()[-15:])
+        lines = tail.splitlines()
+        last_lines = "\n".join([_CUT, *lines[-15:]] if len(lines) > 15 else lines)
         why_not = f"{command} {ending} with code {result.exit_code}\n{last_lines}".rstrip()
         return Grade.of(result.exit_code == 0, why_not, tail)
 

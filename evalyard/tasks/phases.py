@@ -44,7 +44,8 @@ async def run_test(current: AttemptTry) -> None:
         prices=services.prices,
     )
     if case.definition.setup:
-        current.defer("The eval's cleanup", await call(case.definition.setup, current.sandbox))
+        with current.runner.commands.listening():
+            current.defer("The eval's cleanup", await call(case.definition.setup, current.sandbox))
     await _set_up_agent(current)
     current.enter("test")
     await current.runner.run(case.definition.test, case.arguments)

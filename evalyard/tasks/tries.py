@@ -98,6 +98,7 @@ class Attempt:
             tries=(*replaced, *self.tries),
             model_calls=tuple(self.model_calls),
             task_run_id=self.task_run_id,
+            timeout_override=self.eval.timeout if self.eval.timeout_origin == "--timeout" else None,
             fingerprint=self.eval.fingerprint,
             eval_hash=case.eval_hash,
             row_hash=case.row_hash,
@@ -145,6 +146,7 @@ class AttemptTry:
         """An exception that is raised now comes from the agent, not from the eval."""
         self.failure: Failure | None = None
         self._stopped = False
+        self._hung = ""
         self._cleanups: list[tuple[str, Callable[[], Any]]] = []
         self._lines: deque[str] = deque(maxlen=_LOG_LINES)
         self._diagnostics: list[str] = []
@@ -227,11 +229,15 @@ class AttemptTry:
             gateway.close()
             work.cut()
 
+        def time_out() -> None:
+            self._hung = self._who_hangs(work.waiting_at())
+            end("timeout")
+
         work = TimeLimited(
             self.services.watchdog,
             run_phases,
             attempt.eval.timeout,
-            partial(end, "timeout"),
+            time_out,
             waited=lambda: gateway.clock.waited,
         )
         loop = asyncio.get_running_loop()
@@ -264,11 +270,22 @@ class AttemptTry:
         if problem := await why_lost(self.sandbox):
             self.failure = lost_sandbox(problem, self.failure.phase if self.failure else "test")
 
+    def _who_hangs(self, place: str | None) -> str:
+        """A sentence to follow the timeout's. It must be found before the work is cancelled."""
+        if self.runner and self.runner.unanswered:
+            index, loc = next(iter(self.runner.unanswered.items()))
+            sent_at = f"{loc.file}:{loc.line}"
+            stuck = f", and was waiting at {place}" if place not in (None, sent_at) else ""
+            return f" The agent had not answered turn {index + 1}, sent at {sent_at}{stuck}."
+        if self.in_adapter:
+            return f" The agent's setup was waiting{f' at {place}' if place else ''}."
+        return f" The eval itself was waiting at {place}." if place else ""
+
     def _timeout_message(self, work: TimeLimited) -> str:
         planned = self.attempt.eval
         lines = [
             f"Timed out after {planned.timeout:g} s in the {self._phase} phase "
-            f"(the limit was set by {planned.timeout_origin})."
+            f"(the limit was set by {planned.timeout_origin}).{self._hung}"
         ]
         if work.blocked_at and work.blocked > planned.timeout / 4:
             lines.append(f"{work.blocked_at} was blocking the event loop.")

@@ -151,6 +151,16 @@ class TimeLimited:
         self.timed_out |= not self.cut_short and self._left() <= 0
         return self.timed_out
 
+    def waiting_at(self) -> str | None:
+        """The innermost line of the project's own code at which the work is suspended."""
+        place = None
+        waiting: object = self._task.get_coro()
+        while frame := getattr(waiting, "cr_frame", None):
+            if is_project_file(frame.f_code.co_filename):
+                place = f"{project_relative(frame.f_code.co_filename)}:{frame.f_lineno}"
+            waiting = getattr(waiting, "cr_await", None)
+        return place
+
     def cut(self) -> None:
         self.cut_short |= not self._task.done()
         self._over.set()

@@ -93,7 +93,7 @@ def summarise_experiment(
     if previous:
         before = counted[previous.run_id]
         change = compare_tallies(previous, before, run, tallies, measured=(earlier, measured))
-    verdicts = _verdicts(run, tallies)
+    verdicts = eval_verdicts(run, tallies)
     verdict_counts = Counter(one.verdict for one in verdicts if not one.excused)
     found = run.findings or Findings()
     shown_flaky = set(found.excused) - set(found.accepted)
@@ -181,7 +181,8 @@ def _deciding(part: ExperimentSummary) -> set[Verdict]:
     return verdicts
 
 
-def _verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
+def eval_verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
+    """The final verdict of each of the run's evals, with its findings taken into account."""
     found = run.findings or Findings()
     excused, regressed = set(found.excused) - set(found.new_failures), set(found.regressed)
     tallied = EvalSummary.model_fields.keys() & Tally._fields
