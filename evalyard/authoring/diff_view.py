@@ -37,7 +37,7 @@ class Diff:
         edit = self._captured().net().get(self._inside(path, "diff.content"))
         if edit is None or edit.new is None:
             return None
-        return self._changes.checkpoints.content(edit.new).decode(errors="replace")
+        return edit.new.content[:].decode(errors="replace")
 
     def is_empty(self) -> bool:
         return not self._captured().net()

@@ -10,6 +10,7 @@ DEFAULT_IGNORE = (
     *("node_modules/", "__pycache__/", ".venv/", "venv/", "site-packages/", ".tox/", ".nox/"),
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".cache/", ".npm/"),
 )
+_REMEMBERED = 50_000
 _BRACES = re.compile(r"(?<!\\)\{.*,.*\}")
 
 
@@ -25,8 +26,10 @@ class Globs:
         except ValueError as error:
             raise AuthoringError(f"One of {list(patterns)} is not a valid glob: {error}") from None
         self._has_exceptions = any(pattern.startswith("!") for pattern in patterns)
+        # Each checkpoint of each attempt asks about the same paths.
+        self.match = lru_cache(_REMEMBERED)(self._match)
 
-    def match(self, path: str) -> bool:
+    def _match(self, path: str) -> bool:
         # To a regular expression a newline may be the end of the name.
         return self._spec.match_file(path.replace("\n", "?"))
 

@@ -1,4 +1,4 @@
-"""Files on their way into a sandbox, all in one archive."""
+"""Files on their way into a sandbox, in archives of a few megabytes."""
 
 import io
 import os
@@ -12,12 +12,18 @@ from typing import NamedTuple
 
 from evalyard.model.errors import AuthoringError, SandboxError
 from evalyard.runtime import inputs
+from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes import clones
 from evalyard.sandboxes.globs import Globs
 from evalyard.sandboxes.protocol import Machine
+from evalyard.sandboxes.spool import Blob, Spool, read_chunks
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError, run_tool
 
+PIECE = 4 * 2**20
+"""About the most that one command is sent, and so the most that an upload holds in memory."""
+
 _EXTRACT = '{ [ -d "$1" ] || mkdir -p "$1"; } && exec tar -xmf - -C "$1"'
+_APPEND = '[ ! -L "$1" ] && exec cat >>"$1"'
 _MAKE_FOLDERS = """owner=$1; shift
 for folder; do [ -d "$folder" ] || { mkdir "$folder" && chown "$owner" "$folder"; } || exit; done"""
 
@@ -28,11 +34,16 @@ class SandboxFile(NamedTuple):
 
 
 class Member(NamedTuple):
-    """A file, a folder, or a symlink whose `data` is its target."""
+    """A file, a folder, or a symlink whose content is its target."""
 
     path: str
-    data: bytes = b""
+    content: bytes | Blob = b""
     mode: int = stat.S_IFREG | 0o644
+
+    @property
+    def data(self) -> bytes:
+        """All of its content, in memory."""
+        return self.content[:]
 
 
 def member_of(path: str | os.PathLike[str], content: str | bytes) -> Member:
@@ -72,7 +83,8 @@ def read_folder(
             raise AuthoringError(
                 f"{folder} holds over 1 GiB. Put large files in the sandbox's image."
             )
-        members = (_read(name, entry, folder) for name, entry in entries)
+        spool = Spool()
+        members = (_read(name, entry, folder, spool) for name, entry in entries)
         return [member for member in members if member]
 
 
@@ -98,13 +110,16 @@ def _walk(
             yield from _walk(entry.path, f"{name}/", ignore, private, scratch)
 
 
-def _read(name: str, entry: os.DirEntry[str], top: Path) -> Member | None:
-    mode = entry.stat(follow_symlinks=False).st_mode
+def _read(name: str, entry: os.DirEntry[str], top: Path, spool: Spool) -> Member | None:
+    found = entry.stat(follow_symlinks=False)
+    mode = found.st_mode
     if stat.S_ISDIR(mode):
         return Member(name, mode=stat.S_IFDIR | 0o755)
     if stat.S_ISREG(mode):
         permissions = 0o755 if mode & 0o111 else 0o644
-        return Member(name, Path(entry).read_bytes(), stat.S_IFREG | permissions)
+        with open(entry, "rb", 0) as file:
+            content = spool.add(read_chunks(file, found.st_size))
+        return Member(name, content, stat.S_IFREG | permissions)
     if stat.S_ISLNK(mode) and Path(target := os.path.realpath(entry)).is_relative_to(top):
         return Member(name, os.fsencode(os.path.relpath(target, Path(entry).parent)), mode)
     return None
@@ -114,7 +129,7 @@ async def upload(machine: Machine, members: Sequence[Member], target: str) -> No
     """Writes as the sandbox user, or as root on that user's behalf where the user may not."""
     try:
         try:
-            await run_tool(machine, _EXTRACT, target, stdin=_pack(members))
+            await _send(machine, members, target, None)
         except ToolError:
             if not machine.layout.has_root:
                 raise
@@ -127,13 +142,43 @@ async def _upload_as_root(machine: Machine, members: Sequence[Member], target: s
     uid, gid = map(int, (await run_tool(machine, "id -u; id -g")).split())
     parents = {str(parent) for member in members for parent in Path(target, member.path).parents}
     await run_tool(machine, _MAKE_FOLDERS, f"{uid}:{gid}", *sorted(parents), root=True)
-    await run_tool(machine, _EXTRACT, target, stdin=_pack(members, uid, gid), root=True)
+    await _send(machine, members, target, (uid, gid))
 
 
-def _pack(members: Sequence[Member], uid: int = 0, gid: int = 0) -> bytes:
+async def _send(
+    machine: Machine, members: Sequence[Member], target: str, owner: tuple[int, int] | None
+) -> None:
+    """With an `owner` it writes as root. A large file's archive has its first piece only."""
+    root = owner is not None
+    for batch in _batches(members):
+        archive = await in_thread(_pack, batch, *(owner or (0, 0)))
+        await run_tool(machine, _EXTRACT, target, stdin=archive, root=root)
+        for path, content, _ in batch:
+            for start in range(PIECE, len(content), PIECE):
+                file, piece = posixpath.join(target, path), content[start : start + PIECE]
+                await run_tool(machine, _APPEND, file, stdin=piece, root=root)
+
+
+def _batches(members: Sequence[Member]) -> Iterator[list[Member]]:
+    """A large file ends its batch. With no members there is still one, which makes the target."""
+    batch: list[Member] = []
+    size = 0
+    for member in members:
+        if size >= PIECE:
+            yield batch
+            batch, size = [], 0
+        batch.append(member)
+        size += len(member.content) + 2 * tarfile.BLOCKSIZE
+    yield batch
+
+
+def _pack(members: Sequence[Member], uid: int, gid: int) -> bytes:
     buffer = io.BytesIO()
     with tarfile.TarFile(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for path, data, mode in members:
+        for path, content, mode in members:
+            data = content[:PIECE]
+            if len(content) > PIECE:
+                mode |= stat.S_IWUSR  # The rest is appended.
             info = tarfile.TarInfo(f"./{path}")
             info.mode, info.uid, info.gid = stat.S_IMODE(mode), uid, gid
             if stat.S_ISDIR(mode):

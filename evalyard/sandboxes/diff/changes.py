@@ -8,7 +8,7 @@ from evalyard.model.errors import SandboxError
 from evalyard.model.evidence import FileChange
 from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.diff import patches
-from evalyard.sandboxes.diff.checkpoints import Checkpoint, Checkpoints, Version
+from evalyard.sandboxes.diff.checkpoints import Checkpoint, Checkpoints, Version, content_of
 from evalyard.sandboxes.globs import DEFAULT_IGNORE, globs
 from evalyard.sandboxes.sandbox import Sandbox
 
@@ -90,6 +90,9 @@ class Changes:
 
     def patch(self, path: str) -> str | None:
         """`None` for a binary file and for one over 1 MiB."""
+        versions = [version for edit in self._edits[path] for version in edit if version]
+        if any(len(version.content) > patches.PATCH_LIMIT for version in versions):
+            return None  # Without reading it.
         contents = list(self._contents(path))
         if not all(patches.is_storable(content) for pair in contents for content in pair):
             return None
@@ -101,7 +104,7 @@ class Changes:
 
     def _contents(self, path: str) -> Iterator[tuple[bytes, bytes]]:
         for old, new in self._edits[path]:
-            yield self.checkpoints.content(old), self.checkpoints.content(new)
+            yield content_of(old), content_of(new)
 
     async def _close_send(self) -> None:
         if (before := self._opened) is None:

@@ -1,11 +1,8 @@
 """Checkpoints of a workdir. They are kept on the host, where no agent can reach them."""
 
-import hashlib
-import os
 import stat
 import tarfile
-import tempfile
-import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,6 +17,7 @@ from evalyard.sandboxes.diff.trees import (
 )
 from evalyard.sandboxes.globs import Globs
 from evalyard.sandboxes.sandbox import Sandbox
+from evalyard.sandboxes.spool import Blob, Spool
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, ToolError
 
 
@@ -27,10 +25,15 @@ class Version(NamedTuple):
     """A file's state. As in git, its mode is a symlink's, an executable's or a plain file's."""
 
     mode: int
-    digest: bytes
+    content: Blob
 
 
 Checkpoint = dict[str, Version]
+
+
+def content_of(version: Version | None) -> bytes:
+    """A file that is not there is empty."""
+    return version.content[:] if version else b""
 
 
 class Checkpoints:
@@ -41,10 +44,7 @@ class Checkpoints:
         self._tree: Tree = (
             HostTree(folder, ignore) if folder else RemoteTree(sandbox.machine, ignore)
         )
-        # It has no name, so not even `kill -9` leaves it behind.
-        self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._spool.close)
-        self._places: dict[bytes, tuple[int, int]] = {}
+        self._spool = Spool()
         self._listing = TreeListing(0, {})
         self.latest: Checkpoint = {}
 
@@ -56,9 +56,6 @@ class Checkpoints:
                 return await self._take()
         return await self._take()
 
-    def content(self, version: Version | None) -> bytes:
-        return os.pread(self._spool.fileno(), *self._places[version.digest]) if version else b""
-
     async def _take(self) -> Checkpoint:
         try:
             listing = await self._tree.list()
@@ -67,8 +64,8 @@ class Checkpoints:
                 raise SandboxError(TOO_LARGE)
             checkpoint = {path: self.latest[path] for path in self._untouched(listing)}
 
-            def receive(path: str, mode: int, content: bytes) -> None:
-                checkpoint[path] = self.store(mode, content)
+            def receive(path: str, mode: int, chunks: Iterable[bytes]) -> None:
+                checkpoint[path] = self.store(mode, chunks)
 
             if wanted := [path for path in listing.stamps if path not in checkpoint]:
                 await self._tree.fetch(wanted, receive)
@@ -86,16 +83,11 @@ class Checkpoints:
             if before.taken_at - stamp.changed_at > _tick(stamp.changed_at)
         ]
 
-    def store(self, mode: int, content: bytes) -> Version:
-        digest = hashlib.sha256(content).digest()
-        if digest not in self._places:
-            place = len(content), self._spool.tell()
-            if self._spool.write(content) != len(content):
-                raise SandboxError("the disk that holds the temporary folder is full")
-            self._places[digest] = place
+    def store(self, mode: int, chunks: Iterable[bytes]) -> Version:
+        content = self._spool.add(chunks)
         if stat.S_ISLNK(mode):
-            return Version(stat.S_IFLNK, digest)
-        return Version(stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644), digest)
+            return Version(stat.S_IFLNK, content)
+        return Version(stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644), content)
 
 
 def _tick(changed_at: float) -> float:

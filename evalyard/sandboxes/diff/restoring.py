@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
-from evalyard.sandboxes.diff.checkpoints import Checkpoint, Checkpoints
+from evalyard.sandboxes.diff.checkpoints import Checkpoint
 from evalyard.sandboxes.sandbox import Sandbox
 from evalyard.sandboxes.tools import run_tool
 from evalyard.sandboxes.uploads import Member, upload
@@ -26,12 +26,10 @@ async def clear(sandbox: Sandbox, paths: Collection[str]) -> None:
             await run_tool(machine, _FOR_EACH, sandbox.workdir, step, stdin=listed, root=True)
 
 
-async def restore(
-    sandbox: Sandbox, checkpoints: Checkpoints, state: Checkpoint, paths: Iterable[str]
-) -> None:
+async def restore(sandbox: Sandbox, state: Checkpoint, paths: Iterable[str]) -> None:
     """A path that `state` lacks is removed."""
     versions = {path: state.get(path) for path in paths}
     await clear(sandbox, versions)
-    members = [Member(path, checkpoints.content(v), v.mode) for path, v in versions.items() if v]
+    members = [Member(path, v.content, v.mode) for path, v in versions.items() if v]
     if members:
         await upload(sandbox.machine, members, sandbox.workdir)

@@ -8,7 +8,7 @@ import stat
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -18,6 +18,7 @@ from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.globs import Globs
 from evalyard.sandboxes.protocol import Machine
 from evalyard.sandboxes.sources import pruning
+from evalyard.sandboxes.spool import read_chunks
 from evalyard.sandboxes.tools import TRANSFER_LIMIT, run_tool, stream_tool
 
 FILE_LIMIT = 200_000
@@ -49,8 +50,8 @@ class TreeListing(NamedTuple):
     stamps: dict[str, Stamp | None]
 
 
-Receiver = Callable[[str, int, bytes], None]
-"""Takes a path, its mode, and its content or its target."""
+Receiver = Callable[[str, int, Iterable[bytes]], None]
+"""Takes a path, its mode, and its content or its target, in chunks."""
 
 
 class Tree(Protocol):
@@ -105,9 +106,9 @@ def _unpack(archive: tarfile.TarFile, receive: Receiver) -> None:
         path = member.name.removeprefix("./")
         original = archive.getmember(member.linkname) if member.islnk() else member
         if original.issym():
-            receive(path, stat.S_IFLNK, os.fsencode(original.linkname))
+            receive(path, stat.S_IFLNK, [os.fsencode(original.linkname)])
         elif original.isreg() and (content := archive.extractfile(original)):
-            receive(path, stat.S_IFREG | original.mode, content.read())
+            receive(path, stat.S_IFREG | original.mode, read_chunks(content, original.size))
 
 
 class HostTree:
@@ -136,7 +137,7 @@ class HostTree:
         for path, folder, entry in self._files():
             with suppress(FileNotFoundError):
                 if path in paths:
-                    receive(path, *_read(entry, folder))
+                    _hand_over(path, entry, folder, receive)
 
     def _files(self) -> Iterator[tuple[str, int, os.DirEntry[str]]]:
         return self._walk(str(self._folder), None, "")
@@ -159,11 +160,12 @@ class HostTree:
             os.close(folder)
 
 
-def _read(entry: os.DirEntry[str], folder: int) -> tuple[int, bytes]:
+def _hand_over(path: str, entry: os.DirEntry[str], folder: int, receive: Receiver) -> None:
     if entry.is_symlink():
-        return stat.S_IFLNK, os.fsencode(os.readlink(entry.name, dir_fd=folder))
-    with os.fdopen(os.open(entry.name, _NO_FOLLOW, dir_fd=folder), "rb") as file:
+        receive(path, stat.S_IFLNK, [os.fsencode(os.readlink(entry.name, dir_fd=folder))])
+        return
+    with os.fdopen(os.open(entry.name, _NO_FOLLOW, dir_fd=folder), "rb", 0) as file:
         found = os.fstat(file.fileno())
         if found.st_size > TRANSFER_LIMIT:
             raise SandboxError(TOO_LARGE)
-        return found.st_mode, file.read(found.st_size)
+        receive(path, found.st_mode, read_chunks(file, found.st_size))

@@ -8,7 +8,7 @@ from functools import cached_property
 from evalyard.model.errors import SandboxError
 from evalyard.runtime.secrets import clip
 from evalyard.sandboxes.diff.changes import Edit, edits_between
-from evalyard.sandboxes.diff.checkpoints import Checkpoint, Checkpoints
+from evalyard.sandboxes.diff.checkpoints import Checkpoint, Checkpoints, content_of
 from evalyard.sandboxes.diff.restoring import restore
 from evalyard.sandboxes.globs import Globs, globs
 from evalyard.sandboxes.grading.guard import Guard
@@ -31,7 +31,6 @@ class AgentsWork:
         self.undone: list[str] = []
         """The hooks that the agent had changed, and that were put back."""
         self._guard = guard
-        self._checkpoints = guard.changes.checkpoints
         self._hidden = hidden
         self._folder = folder
         self._allowed = allowed
@@ -54,7 +53,7 @@ class AgentsWork:
         hooks = filter(globs(*_HOOKS).match, self._edits)
         self.undone = [path for path in hooks if not self._allowed.match(path)]
         beside = [path for path in self._edits if path.partition("/")[0] == self._folder]
-        await restore(guard.sandbox, self._checkpoints, guard.trusted or {}, self.undone + beside)
+        await restore(guard.sandbox, guard.trusted or {}, self.undone + beside)
         self.undone += await sweep(guard.sandbox, self._allowed.match)
 
     @asynccontextmanager
@@ -68,7 +67,7 @@ class AgentsWork:
         try:
             await _repeat_set_up(guard.sandbox, fresh)
             present = await Checkpoints(fresh, guard.changes.ignore).take()
-            await restore(fresh, self._checkpoints, wanted, edits_between(present, wanted))
+            await restore(fresh, wanted, edits_between(present, wanted))
             await sweep(fresh, lambda path: True)
             yield fresh
         finally:
@@ -87,13 +86,13 @@ class AgentsWork:
         if (before := self._edits[file].old) is None:
             return True
         defined = rf"\bdef {re.escape(name)}\b".encode(errors="replace")
-        return name != file and not re.search(defined, self._checkpoints.content(before))
+        return name != file and not re.search(defined, content_of(before))
 
     @cached_property
     def _changed_text(self) -> tuple[bytes, bytes]:
         """The files that the agent changed, as they were and as they are."""
-        edits, content = self._edits.values(), self._checkpoints.content
-        return b"\0".join(content(e.old) for e in edits), b"\0".join(content(e.new) for e in edits)
+        before = b"\0".join(content_of(edit.old) for edit in self._edits.values())
+        return before, b"\0".join(content_of(edit.new) for edit in self._edits.values())
 
 
 async def _repeat_set_up(old: Sandbox, new: Sandbox) -> None:

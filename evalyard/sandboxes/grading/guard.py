@@ -12,6 +12,7 @@ from evalyard.sandboxes.diff.restoring import restore
 from evalyard.sandboxes.globs import Globs
 from evalyard.sandboxes.grading.strays import Strays
 from evalyard.sandboxes.sandbox import Sandbox, SetUpUpload
+from evalyard.sandboxes.spool import chunks_of
 from evalyard.sandboxes.uploads import Member
 
 
@@ -87,7 +88,7 @@ class Guard:
             departures = protection.departures(now)
             protection.breaches |= {path: edit.kind for path, edit in departures.items()}
             expected = protection.expected or {}
-            await restore(self.sandbox, self.changes.checkpoints, expected, departures)
+            await restore(self.sandbox, expected, departures)
 
     def _in_force(self) -> bool:
         return any(protection.expected is not None for protection in self.protections)
@@ -97,11 +98,11 @@ class Guard:
             return
         self.sandbox.set_up.append(SetUpUpload(members, target))
         states = [self.trusted, *(p.expected for p in self.protections if p.expected is not None)]
-        for name, data, mode in members:
+        for name, content, mode in members:
             path = posixpath.relpath(posixpath.join(target, name), self.sandbox.workdir)
             if not (
                 stat.S_ISDIR(mode) or path.startswith("../") or self.changes.ignore.match(path)
             ):
-                version = self.changes.checkpoints.store(mode, data)
+                version = self.changes.checkpoints.store(mode, chunks_of(content))
                 for state in states:
                     state[path] = version

@@ -64,7 +64,7 @@ class HiddenTests:
 
     @property
     def files(self) -> dict[str, bytes]:
-        return {path: data for path, data, mode in self.members if stat.S_ISREG(mode)}
+        return {one.path: one.data for one in self.members if stat.S_ISREG(one.mode)}
 
     async def run(self, sandbox: Sandbox, start: Callable[[], Awaitable[CommandResult]]) -> TestRun:
         """Uploads the files in place of whatever is there, and calls `start` to run them."""
@@ -99,7 +99,7 @@ class HiddenTests:
     ) -> None:
         paths = [path for path, _, mode in self.members if not stat.S_ISDIR(mode)]
         await clear(sandbox, paths)
-        members = [one._replace(data=sent.get(one.path, one.data)) for one in self.members]
+        members = [one._replace(content=sent.get(one.path, one.content)) for one in self.members]
         await sandbox.upload_members(members)
         if probe:
             await upload(sandbox.machine, [Member("probe.py", _probe()), Member("log")], probe)
