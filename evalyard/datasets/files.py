@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import reprlib
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from evalyard.runtime.root import project_relative, project_root
 
 MAX_BYTES = 256 * 2**20
 _LFS_POINTER = b"version https://git-lfs."
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 StrPath = str | PathLike[str]
 
 
@@ -71,6 +73,14 @@ def read_text(file: Path, encoding: str | None = None, errors: str = "strict") -
         raise BadData(
             f"the text is not {encoding or error.encoding.upper()}. {mend}", line
         ) from None
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Each line with its end.
+
+    `str.splitlines` would also split at U+2028, and `io.StringIO` takes four bytes a character.
+    """
+    return (line[0] for line in _LINE.finditer(text))
 
 
 def load_text(path: StrPath, *, encoding: str | None = None) -> str:

@@ -1,13 +1,12 @@
 """JSON and JSON Lines."""
 
-import io
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from evalyard.datasets.files import BadData, StrPath, listed, read_text, reading
+from evalyard.datasets.files import BadData, StrPath, lines_of, listed, read_text, reading
 
 _LIST = re.compile(r"\s*\[")
 _SECOND_OBJECT = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
@@ -36,10 +35,9 @@ def parse_json_rows(text: str, *, is_lines: bool) -> Iterator[tuple[int | None, 
     if not (_SECOND_OBJECT.match(text) or (is_lines and not _LIST.match(text))):
         yield from listed(parse_json(text), "load_json")
         return
-    # `str.splitlines` would also split at U+2028, which JSON allows inside a string.
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+    for number, line in enumerate(lines_of(text), 1):
         if not line.isspace():
-            yield number, parse_json(line.rstrip("\n"), number)
+            yield number, parse_json(line.rstrip("\r\n"), number)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """CSV, TSV and workbooks as people save them. A file that can be read in two ways is refused."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
-from evalyard.datasets.files import MAX_BYTES, BadData, too_large
+from evalyard.datasets.files import MAX_BYTES, BadData, lines_of, too_large
 
 _DELIMITERS = ",;\t|"
 _DECLARED = re.compile(r"sep=([^\"\r\n])(?=[\r\n])")
@@ -80,7 +79,7 @@ def _top(text: str, delimiter: str) -> list[Record]:
 
 def _records(text: str, delimiter: str, **dialect: Any) -> Iterator[Record]:
     """The rows that are not blank."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, **dialect)
+    reader = csv.reader(lines_of(text), delimiter=delimiter, **dialect)
     line = 1
     try:
         for cells in reader:

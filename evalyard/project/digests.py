@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Iterable, Mapping, Set
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from evalyard.runtime.root import is_project_file, project_relative, project_roo
 
 DOUBTFUL = "~"
 """Begins the digest of what may have had no bearing on an attempt, or was changed by the run."""
+_CHUNK = 2**16
 
 
 def digest_of_value(value: Any) -> str:
@@ -42,7 +44,7 @@ def _plain(value: Any, parents: tuple[int, ...]) -> Any:
 
 def digests_of_files(paths: Iterable[str]) -> dict[str, str]:
     """By path relative to the project root. A folder stands for the names in it."""
-    return {project_relative(path): _digest_of_file(Path(path)) for path in sorted(paths)}
+    return {project_relative(path): _digest_of_file(path) for path in sorted(paths)}
 
 
 def doubtful_digest(name: str) -> str:
@@ -65,21 +67,28 @@ def changed_input(digests: Mapping[str, str], *, doubtful: bool) -> str | None:
     return None
 
 
-def _digest_of_file(path: Path) -> str:
+def _digest_of_file(path: str | Path) -> str:
+    """A workspace can have many thousand files, which each attempt asks about twice."""
     try:
-        if path.is_dir():
-            inside = is_project_file(str(path))
-            names = (n for n in os.listdir(path) if not inside or is_project_file(str(path / n)))
+        found = os.stat(path)
+        if stat.S_ISDIR(found.st_mode):
+            names = os.listdir(path)
+            if is_project_file(str(path)):
+                names = [name for name in names if is_project_file(os.path.join(path, name))]
             return digest(*sorted(names))
-        if not path.is_file():
+        if not stat.S_ISREG(found.st_mode):
             return "missing"
-        stat = path.stat()
-        return _digest_of_content(path, stat.st_ctime_ns, stat.st_size)
+        return _digest_of_content(str(path), found.st_ctime_ns, found.st_size)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return "missing"
     except OSError:
         return "unreadable"
 
 
-@lru_cache(maxsize=4096)
-def _digest_of_content(path: Path, changed: int, size: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:LENGTH]
+@lru_cache(maxsize=2**16)
+def _digest_of_content(path: str, changed: int, size: int) -> str:
+    hashed = hashlib.sha256()
+    with open(path, "rb", 0) as file:
+        while chunk := file.read(_CHUNK):  # `hashlib.file_digest` clears 256 kB for each file.
+            hashed.update(chunk)
+    return hashed.hexdigest()[:LENGTH]
