@@ -22,7 +22,6 @@ from evalyard.results.store.references import locate, runs_of
 
 Format = Literal["atif", "jsonl"]
 Documents = Iterable[dict[str, Any]]
-_EVALS_AT_ONCE = 2000
 
 
 def command(
@@ -63,12 +62,9 @@ def _documents(
 
 
 def _attempts(results: Results, run: RunRecord, wanted: set[str]) -> Iterator[AttemptResult]:
-    """In discovery order, and some at a time, since a run may not fit in memory."""
+    """In discovery order."""
     ids = [id for id in run.eval_ids if id in wanted]
-    positions = {id: position for position, id in enumerate(ids)}
-    for start in range(0, len(ids), _EVALS_AT_ONCE):
-        found = results.attempts(run.run_id, run.experiment, ids[start : start + _EVALS_AT_ONCE])
-        yield from sorted(found, key=lambda result: (positions[result.eval_id], result.attempt))
+    return results.each_attempt(run.run_id, run.experiment, ids)
 
 
 def _lines(documents: Documents) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """`evalyard show`: a run, or an eval's attempts in full."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from pydantic_core import to_json
 
@@ -46,8 +48,7 @@ def command(
     with open_results(project) as results:
         run_id, experiment, eval = _locate(results, run or "latest", experiment, eval)
         if eval is not None:
-            found = _attempts(results, run_id, experiment, eval, attempt)
-            print(_as_json(found) if json else "\n\n\n".join(map(transcript.render, found)))
+            _show_attempts(_attempts(results, run_id, experiment, eval, attempt), json)
         elif attempt is not None:
             raise UsageError("--attempt needs an eval, as in `evalyard show latest orders/late`.")
         else:
@@ -95,18 +96,29 @@ def _show_run(results: Results, run_id: str, experiment: str | None, json: bool)
 
 def _attempts(
     results: Results, run_id: str, experiment: str | None, eval: str, number: int | None
-) -> list[AttemptResult]:
+) -> Iterator[AttemptResult]:
     runs = runs_of(results, run_id, experiment)
     known = [eval_id for run in runs for eval_id in run.eval_ids]
     known += [run.bisection.eval_id for run in runs if run.bisection]
     ids = select(dict.fromkeys(known), [eval])
     if len(ids) > MAX_EVALS:
         raise UsageError(f"{len(ids)} evals start with {eval!r}. Name one, such as {ids[0]}.")
-    found = results.attempts(run_id, experiment, ids)
-    if chosen := [result for result in found if number in (None, result.attempt)]:
-        return chosen
+    found = chain.from_iterable(
+        results.each_attempt(run_id, run.experiment, sorted(ids), number) for run in runs
+    )
+    if first := next(found, None):
+        return chain([first], found)
     which = "finished attempt" if number is None else f"attempt {number}"
     raise UsageError(f"Run {run_id} has no {which} of {eval}. Attempts count from 0.")
+
+
+def _show_attempts(attempts: Iterable[AttemptResult], json: bool) -> None:
+    """One at a time. There is at least one."""
+    before, between, after = ("[\n", ",\n", "\n]") if json else ("", "\n\n\n", "")
+    for result in attempts:
+        print(before, _as_json(result) if json else transcript.render(result), sep="", end="")
+        before = between
+    print(after)
 
 
 def _as_json(value: object) -> str:

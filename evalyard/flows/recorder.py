@@ -136,7 +136,7 @@ class ExperimentRecorder:
 
         with Results(self.result_store) as results:
             for run_id, ids in self.pending.reused_by_run().items():
-                for old in results.attempts(run_id, self.experiment.id, ids):
+                for old in results.each_attempt(run_id, self.experiment.id, ids):
                     if old.purpose == "planned":
                         origin = {
                             "run_id": self.plan.run_id,

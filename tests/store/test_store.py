@@ -192,6 +192,34 @@ def test_a_long_string_is_cut_in_the_tables_and_whole_in_a_side_file(any_store):
     assert results.source("r1", "big.py") == text
 
 
+def test_an_attachment_is_stored_once_and_read_back_whole(store):
+    small, large = "AAAA" * 4096, "QUJD" * 5000
+    files = [{"mime_type": "image/png", "data_base64": data} for data in (small, large)]
+    sent = reply("") | {"input": {"text": "Look.", "files": files}}
+    stored = [attempt(number=number, turns=[sent]) for number in range(3)]
+    save(store, stored)
+    results = Results(store)
+    [side] = store.place.entries("side")
+    [row] = results.rows("select distinct input from turns")
+    kept, cut = (file["data_base64"] for file in row["input"]["files"])
+    assert kept == small
+    assert cut == f"{large[:64]}\n[cut from 20000 bytes; the whole text is in {side.name}]"
+    assert results.attempts("r1") == stored
+
+
+@pytest.mark.parametrize("most_bytes", [1, 10_000, 10**9])
+def test_attempts_come_in_the_order_asked_whatever_the_batches(store, monkeypatch, most_bytes):
+    monkeypatch.setattr("evalyard.results.store.batches.MOST_BYTES", most_bytes)
+    ids = ["z", "1 a", "订单'"]
+    stored = [full_attempt(id, number) for id in ids for number in range(2)]
+    save(store, [*stored[::-1], attempt("c")])
+    results = Results(store)
+    whole = {one.key: one for one in results.attempts("r1")}
+    expected = [whole[one.key] for one in stored]
+    assert list(results.each_attempt("r1", "baseline", ids)) == expected
+    assert list(results.each_attempt("r1", "baseline", ids, 1)) == expected[1::2]
+
+
 def test_an_attempt_of_many_megabytes_is_kept(store):
     events = [{"type": "thinking", "text": f"{n}" + "x" * 4000} for n in range(10_000)]
     stored = attempt(turns=[reply("") | {"turn": {"events": events}}])

@@ -53,14 +53,15 @@ _SPENT = """
         when is_copy then coalesce(judge_cost_usd, spent_usd * 0) else spent_usd end
 """
 _MODEL = "coalesce(model, usage->>'model', usage->>'$.per_request[0].model')"
-_TOOL_SECONDS = """
-    coalesce(calls.duration_s, (
-        select max(spans.duration_s) from ({spans}) spans
-        where spans.run_id = calls.run_id and spans.experiment = calls.experiment
-            and spans.eval_id = calls.eval_id and spans.attempt = calls.attempt
-            and spans.call_id = calls.call_id and coalesce(spans.turn, calls.turn) = calls.turn
-            and spans.kind <> 'model'
-    ))
+# A join, because for a correlated subquery DuckDB would hold every call's output in memory.
+_TIMED_CALLS = f"""
+    select calls.* replace (coalesce(calls.duration_s, list_max([
+        span.seconds for span in timed if coalesce(span.turn, calls.turn) = calls.turn
+    ])) as duration_s)
+    from ({{calls}}) calls left join (
+        select {_KEY}, call_id, list(struct_pack(turn, seconds := duration_s)) as timed
+        from ({{spans}}) where kind <> 'model' and call_id is not null group by all
+    ) using ({_KEY}, call_id)
 """
 
 
@@ -75,8 +76,7 @@ def derive(table: str, stored: Callable[[str], str], with_copies: bool) -> str:
     """
     rows = stored(table)
     if table == "tool_calls":
-        seconds = _TOOL_SECONDS.format(spans=stored("spans"))
-        return f"select * replace ({seconds} as duration_s) from ({rows}) calls"
+        return _TIMED_CALLS.format(calls=rows, spans=stored("spans"))
     if table not in RECORDED:
         return rows
     columns = {recorded(name): f"coalesce({recorded(name)}, {name})" for name in RECORDED[table]}

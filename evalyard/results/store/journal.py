@@ -18,6 +18,7 @@ from evalyard.results.store import layout, side_files
 from evalyard.results.store.backends.protocol import StoreBackend, reporting, store_error
 from evalyard.results.store.rows import Rows, assemble, span_row, split
 from evalyard.results.store.sanitize import sanitize_model, sanitize_text
+from evalyard.runtime.garbage import count_garbage
 
 # Inside a JSON string every quote is escaped, so an id cannot hold `,"rows":`.
 _HEAD = re.compile(rb'\{"at":(\d+),"adds":(true|false),(.*?),"rows":')
@@ -28,6 +29,7 @@ class Journal:
 
     def __init__(self, place: StoreBackend, folder: str, shard: str) -> None:
         self._place = place
+        self._side_files: set[str] = set()
         self._clock_offset = time.time_ns() - time.monotonic_ns()
         self.stem = f"{folder}/{layout.safe(shard)}-{uuid.uuid4().hex[:12]}"
         with reporting(place, "written"):
@@ -58,12 +60,13 @@ class Journal:
         entry.update(eval_id=key and key.eval_id, attempt=key and key.attempt, rows=rows)
         try:
             line = to_json(entry, inf_nan_mode="null")
-            if len(line) > side_files.MAX_BYTES:
-                entry["rows"] = side_files.cut(rows, self._place)
+            if side_files.may_need_cutting(line):
+                entry["rows"] = side_files.cut(rows, self._place, self._side_files)
                 line = to_json(entry, inf_nan_mode="null")
             self._log.write(line + b"\n")
         except OSError as error:
             raise store_error(self._place, "written", error) from error
+        count_garbage(len(line))
 
 
 def current_lines(segments: Sequence[Path]) -> Iterator[bytes]:

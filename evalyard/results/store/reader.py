@@ -4,7 +4,7 @@ import copy
 import re
 import weakref
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -17,7 +17,7 @@ from evalyard.model.attempt import AttemptKey, AttemptResult
 from evalyard.model.errors import UsageError
 from evalyard.model.run import RunRecord
 from evalyard.project.identity import given_id
-from evalyard.results.store import lineage, side_files
+from evalyard.results.store import batches, lineage, side_files
 from evalyard.results.store.backends.protocol import reporting
 from evalyard.results.store.derived import RATED
 from evalyard.results.store.engine import Connection, borrow, connect, damaged
@@ -230,12 +230,32 @@ class Results:
         tables: Iterable[str] = ATTEMPT_TABLES,
     ) -> list[AttemptResult]:
         """Whole attempts, by experiment, eval and number. Fewer `tables` leave the rest empty."""
-        run = self.only(run_id)
         where, parameters = _matching(experiment=experiment, eval_id=eval_id)
+        return self.only(run_id)._assembled(where, parameters, tables)
+
+    def each_attempt(
+        self, run_id: str, experiment: str, eval_ids: Sequence[str], attempt: int | None = None
+    ) -> Iterator[AttemptResult]:
+        """Whole attempts in the order of `eval_ids`, or only those with the number `attempt`.
+
+        It holds a few megabytes of them at a time, since a run may not fit in memory.
+        """
+        run = self.only(run_id)
+        where, parameters = _matching(experiment=experiment, eval_id=eval_ids)
+        sizes = run.execute(batches.sizes(where), parameters).fetchall()
+        positions = {id: position for position, id in enumerate(eval_ids)}
+        sizes.sort(key=lambda row: (positions[row[0]], row[1]))
+        for batch in batches.split(row for row in sizes if attempt in (None, row[1])):
+            found = run._assembled(*batches.matching(experiment, batch), ATTEMPT_TABLES)
+            yield from sorted(found, key=lambda one: (positions[one.eval_id], one.attempt))
+
+    def _assembled(
+        self, where: str, parameters: dict[str, object], tables: Iterable[str]
+    ) -> list[AttemptResult]:
         found: dict[AttemptKey, Rows] = defaultdict(lambda: defaultdict(list))
         for table in {"attempts", *tables}:
             query = f"from {table} where {where} order by {_ORDER.get(table, 'position')}"
-            for row in run.rows(query, parameters):
+            for row in self.rows(query, parameters):
                 key = AttemptKey(*(row.pop(name) for name in AttemptKey._fields))
                 found[key][table].append(row)
         return [
