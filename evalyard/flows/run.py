@@ -1,5 +1,6 @@
 """A run from end to end, around its flows. A run with nothing to attempt imports no Prefect."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -32,7 +33,10 @@ async def run_plan(
     follow_up: "FollowUp | None" = None,
 ) -> RunSummary:
     """Makes the pending attempts, in one flow run for each experiment, and sums up the run."""
+    checking = asyncio.create_task(in_thread(_check_store, plan))
+    await asyncio.sleep(0)  # Its thread starts now, and works while Prefect is imported.
     if not any(each.has_work for each in pending):
+        await checking
         async with open_run(plan, pending, console) as run:
             return await run.finish()
     async with connect() as events, AsyncExitStack() as stack:
@@ -40,6 +44,7 @@ async def run_plan(
             from evalyard.flows.deployments.checks import check_deployment
             from evalyard.flows.experiment import run_experiments
 
+        await checking
         check_deployment(plan)
         if plan.request.against:
             from evalyard.flows.against import open_base
@@ -49,6 +54,14 @@ async def run_plan(
             flows = run_experiments(run.recorders, run.services, run.interrupts, events, follow_up)
             await run.interrupts.on_cancellation(flows)
             return await run.finish()
+
+
+def _check_store(plan: Plan) -> None:
+    """Refuses a store in a newer format. It also starts DuckDB, which the summary will need."""
+    from evalyard.results.store.engine import borrow
+
+    borrow().close()
+    Store.of(plan.project).check_format()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from evalyard.gateway.cost import Prices
 from evalyard.gateway.service import Gateway
 from evalyard.model.errors import UsageError
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
+from evalyard.runtime.process import prompt_collector
 from evalyard.scoring.judges import Judges
 from evalyard.tasks.watchdog import Watchdog
 
@@ -49,6 +50,7 @@ class Services:
 
     async def __aenter__(self) -> Self:
         _allow_open_files()
+        self._stack.enter_context(prompt_collector())
         self._stack.enter_context(self.watchdog)
         await self._stack.enter_async_context(self.gateway)
         await self._stack.enter_async_context(self.judges)
@@ -87,7 +89,7 @@ class Services:
         self, experiment: ExperimentPlan, planned: PlannedEval, agent: Agent
     ) -> "Supply":
         """The source of this eval's sandboxes, checked and prepared the first time it is wanted."""
-        key = (experiment.id, id(planned.sandbox), agent.installation)
+        key = (experiment.source, id(planned.sandbox), agent.installation)
         if key not in self._supplies:
             opening = self._open_supply(experiment, planned.sandbox, agent)
             self._supplies[key] = asyncio.create_task(opening)
