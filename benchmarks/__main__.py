@@ -7,7 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, conversations, gateway, overhead
+from benchmarks import commands, conversations, gateway, overhead, payloads
 from benchmarks.rig import HERE, Rig
 
 
@@ -15,7 +15,7 @@ def script(rig: Rig, name: str, *arguments: object) -> None:
     subprocess.run([sys.executable, HERE / f"{name}.py", *map(str, arguments)], env=rig.env)
 
 
-def parts(rig: Rig, peers: Path, repeats: int) -> dict:
+def parts(rig: Rig, peers: Path, repeats: int, size: float) -> dict:
     return {
         "cold": partial(overhead.cold_start, rig),
         **{
@@ -26,6 +26,7 @@ def parts(rig: Rig, peers: Path, repeats: int) -> dict:
             name: partial(conversations.compare, rig, peers, name, repeats)
             for name in conversations.JOBS
         },
+        **{name: partial(payloads.measure, rig, name, size) for name in payloads.CASES},
         "gateway": gateway.added_time,
         "commands": partial(commands.quick_commands, rig, repeats),
         "watch": partial(commands.watch, rig, repeats),
@@ -44,10 +45,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--peers", type=Path, required=True, help="their virtual environment")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--size", type=float, default=1, help="scales the payloads")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="evalyard-bench-") as folder:
         rig = Rig(Path(folder))
-        known = parts(rig, options.peers.absolute(), options.repeats)
+        known = parts(rig, options.peers.absolute(), options.repeats, options.size)
         if unknown := set(options.names) - set(known):
             parser.error(f"there is no {', '.join(unknown)}; choose from {', '.join(known)}")
         try:

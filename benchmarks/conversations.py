@@ -31,6 +31,7 @@ class Job(NamedTuple):
 class Outcome(NamedTuple):
     seconds: float
     megabytes: float
+    cpu: float
     errored: int
     paid: int
     refused: int

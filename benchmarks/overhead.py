@@ -27,6 +27,7 @@ WORKLOADS = {
 class Ours(NamedTuple):
     seconds: float
     megabytes: float
+    cpu: float
     server_cpu: float
     catch_up: float
 

@@ -1,6 +1,6 @@
 """A chat endpoint on loopback with a token bucket for a rate limit. `GET /stats` gives its counts.
 
-Offered tools, it answers a user's message with a call of the first one, and a result with text.
+Offered tools, it answers a user's message with calls of the first one, and then with text.
 """
 
 import argparse
@@ -58,6 +58,8 @@ class Provider:
         call_id = f"call_{self.stats['paid']}"
         await asyncio.sleep(self.options.delay)
         request = json.loads(body)
+        if len(request["messages"]) >= 2 * self.options.calls and not is_asked(request):
+            request["tools"] = None
         if not request.get("stream"):
             return 200, headers, completion(request, call_id, prompt_tokens, "message")
         headers["content-type"] = "text/event-stream"
@@ -80,9 +82,13 @@ class Provider:
             writer.close()
 
 
+def is_asked(request):
+    return request["messages"][-1]["role"] == "user"
+
+
 def completion(request, call_id, prompt_tokens, field):
     message, reason = {"role": "assistant", "content": "done"}, "stop"
-    if request.get("tools") and request["messages"][-1]["role"] == "user":
+    if request.get("tools"):
         name = request["tools"][0]["function"]["name"]
         function = {"name": name, "arguments": json.dumps(ARGUMENTS[name])}
         call = {"index": 0, "id": call_id, "type": "function", "function": function}
@@ -103,6 +109,7 @@ def completion(request, call_id, prompt_tokens, field):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delay", type=float, default=0)
+    parser.add_argument("--calls", type=int, default=1, help="tool calls in the first turn")
     parser.add_argument("--per-minute", type=int, default=0, help="0 is no limit")
     parser.add_argument("--unit", choices=["requests", "tokens"], default="requests")
     parser.add_argument("--burst", type=int, default=0)

@@ -22,6 +22,8 @@ class Timing(NamedTuple):
     seconds: float
     megabytes: float
     """The peak of its largest process."""
+    cpu: float
+    """Seconds, with those of the children that it waited for."""
 
 
 @contextmanager
@@ -69,7 +71,10 @@ class Rig:
         process.returncode = os.waitstatus_to_exitcode(ended[1])
         if process.returncode != code:
             raise SystemExit(f"{argv} exited with {process.returncode}, not {code}")
-        return Timing(seconds, max(ended[2].ru_maxrss * 1024, peak) / 1e6)
+        used = ended[2]
+        return Timing(
+            seconds, max(used.ru_maxrss * 1024, peak) / 1e6, used.ru_utime + used.ru_stime
+        )
 
     def ask(self, *arguments: object, cwd: Path | None = None) -> object:
         argv = [EVALYARD, *map(str, arguments), "--json"]

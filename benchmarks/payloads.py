@@ -1,0 +1,185 @@
+"""CPU time and peak memory on large replies, attachments, datasets and workspaces."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.rig import EVALYARD, Rig, serving
+
+EVAL = """
+from evalyard import define_eval
+from evalyard.datasets import load_rows
+from evalyard.expect import includes
+
+@define_eval(rows={rows})
+async def test(t, row):
+    await t.{send}
+    t.check(t.reply, includes("done"))
+"""
+REMOTE = """
+import os
+from evalyard import define_agent, define_experiment
+
+@define_agent
+async def agent(input, ctx):
+    return os.urandom({size} // 2).hex() + " done"
+
+experiment = define_experiment(agent=agent)
+"""
+WITH_TOOLS = """
+import os
+from evalyard import define_experiment
+from evalyard.adapters import chat_agent
+
+async def search(query: str) -> str:
+    "Searches."
+    return os.urandom(2500).hex()
+
+agent = chat_agent(os.environ["MOCK_BASE_URL"], tools=[search], max_steps=10_000)
+experiment = define_experiment(agent=agent, model="mock")
+"""
+REPORTING_CALLS = """
+import os
+from evalyard import Turn, define_agent, define_experiment
+from evalyard.adapters import ActionCalled, ActionResult, Message
+
+@define_agent
+async def agent(input, ctx):
+    events = []
+    for id in map(str, range({calls})):
+        events.append(ActionCalled(call_id=id, name="search", input={{"query": id}}))
+        events.append(ActionResult(call_id=id, output=os.urandom(2500).hex(), status="completed"))
+    return Turn(events=[*events, Message(role="assistant", text="done")])
+
+experiment = define_experiment(agent=agent, runs=20)
+"""
+IN_A_SANDBOX = """
+from evalyard import define_experiment, define_sandbox_agent
+from evalyard.sandboxes import local_sandbox
+
+@define_sandbox_agent
+async def agent(input, ctx):
+    await ctx.sandbox.run_shell("echo changed > note.txt")
+    return "done"
+
+experiment = define_experiment(agent=agent, sandbox=local_sandbox(), runs={runs}, max_concurrency=4)
+"""
+WORKSPACE = "from evalyard import define_config\nconfig = define_config(workspace='workspace')\n"
+
+
+class Case:
+    """A scratch project. `size` scales its payload, and 1 is the size that is documented."""
+
+    def __init__(self, rig: Rig, size: float) -> None:
+        self.rig, self.size, self.root = rig, size, rig.new_folder()
+
+    def scaled(self, amount: int) -> int:
+        return round(amount * self.size)
+
+    def write(self, name: str, content: str | bytes) -> Path:
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def define(self, experiment: str, rows: str = "[0]", send: str = "send('go')") -> None:
+        self.write("evals/case_eval.py", EVAL.format(rows=rows, send=send))
+        self.write("experiments/one.py", experiment)
+
+    def measure(self, title: str, *arguments: str, env: dict | None = None) -> None:
+        self.rig.ask("server", "start")
+        before = self._stored()
+        timing = self.rig.time([EVALYARD, *arguments], self.root, env or {})
+        stored = f"{(self._stored() - before) / 1e6:.0f} MB stored"
+        print(
+            f"{title}: {timing.cpu:.1f} s of CPU, {timing.megabytes:.0f} MB, {stored}", flush=True
+        )
+
+    def run(self, title: str, *arguments: str, env: dict | None = None) -> None:
+        self.measure(title, "run", *arguments, "--quiet", env=env)
+
+    def _stored(self) -> int:
+        return sum(path.stat().st_size for path in self.root.glob(".evalyard/**/*"))
+
+
+def tool_calls(case: Case) -> None:
+    calls = case.scaled(1000)
+    case.define(WITH_TOOLS)
+    with serving("provider.py", "--calls", calls) as url:
+        case.run(f"One attempt with {calls} tool calls of 5 kB", env={"MOCK_BASE_URL": url})
+
+
+def images(case: Case) -> None:
+    attempts = case.scaled(800)
+    case.define(REMOTE.format(size=0), f"range({attempts})", "send_file('image.png', 'go')")
+    case.write("image.png", b"\x89PNG\r\n\x1a\n" + os.urandom(10**6))
+    case.run(f"{attempts} attempts with a 1 MB image each")
+
+
+def show(case: Case) -> None:
+    calls = case.scaled(1000)
+    case.define(REPORTING_CALLS.format(calls=calls))
+    case.run(f"20 attempts that report {calls} calls of 5 kB")
+    case.measure("`show` on them", "show", "case")
+    case.measure("`show --json` on them", "show", "case", "--json")
+
+
+def dataset(case: Case) -> None:
+    rows = case.scaled(2000)
+    case.define(REMOTE.format(size=0), "load_rows('rows.jsonl')")
+    with (case.root / "rows.jsonl").open("w") as file:
+        for _ in range(rows):
+            print(json.dumps({"text": os.urandom(25_000).hex()}), file=file)
+    case.run(f"One of {rows} rows of 50 kB", "one", "case/0007")
+
+
+def workspace(case: Case) -> None:
+    megabytes = case.scaled(200)
+    case.write("evalyard_config.py", WORKSPACE)
+    with case.write("workspace/half", b"").open("wb") as half:
+        for number in range(megabytes // 2):
+            half.write(os.urandom(10**6))
+            case.write(f"workspace/parts/{number}", os.urandom(10**6))
+    for runs in (1, 4):
+        case.define(IN_A_SANDBOX.format(runs=runs))
+        case.run(f"A {megabytes} MB workspace, half of it one file, in {runs} at once")
+
+
+def files(case: Case) -> None:
+    count = case.scaled(20_000)
+    case.write("evalyard_config.py", WORKSPACE)
+    for number in range(count):
+        case.write(f"workspace/src/part{number // 100}/module{number}.py", f"x = {number}\n" * 50)
+    case.define(IN_A_SANDBOX.format(runs=1))
+    case.run(f"One attempt on {count} files that the diff tracks")
+
+
+def experiments(case: Case) -> None:
+    count = case.scaled(30)
+    case.define(REMOTE.format(size=200_000), f"range({20 * count})")
+    case.run(f"One experiment of {20 * count} replies of 200 kB")
+    for size, replies in ((200_000, "200 kB"), (0, "one word")):
+        case = Case(case.rig, case.size)
+        case.define(REMOTE.format(size=size), "range(20)")
+        for number in range(1, count):
+            case.write(f"experiments/more{number}.py", REMOTE.format(size=size))
+        case.run(f"{count} experiments of 20 replies of {replies}")
+    case = Case(case.rig, case.size)
+    case.define(REMOTE.format(size=0), f"range({20 * count})")
+    case.run(f"One experiment of {20 * count} replies of one word")
+
+
+CASES: dict[str, Callable[[Case], None]] = {
+    "tool-calls": tool_calls,
+    "images": images,
+    "show": show,
+    "dataset": dataset,
+    "workspace": workspace,
+    "files": files,
+    "experiments": experiments,
+}
+
+
+def measure(rig: Rig, name: str, size: float) -> None:
+    CASES[name](Case(rig, size))
