@@ -26,24 +26,25 @@ class Diff:
         self._workdir = workdir
 
     def get(self, path: StrPath) -> str | None:
-        """The file's unified patch, or `None` when it is unchanged."""
+        """The unified patch of the file at `path`, or `None` when it is unchanged."""
         path = self._inside(path, "diff.get")
         if (edit := self._captured().net().get(path)) is None:
             return None
         return self._changes.patch(path) or f"{path} was {edit.kind}. It is binary or over 1 MiB.\n"
 
     def content(self, path: StrPath) -> str | None:
-        """The file's new text, or `None` when it is unchanged or deleted."""
+        """The new text of the file at `path`, or `None` when it is unchanged or deleted."""
         edit = self._captured().net().get(self._inside(path, "diff.content"))
         if edit is None or edit.new is None:
             return None
         return edit.new.content[:].decode(errors="replace")
 
     def is_empty(self) -> bool:
+        """Whether the agent has changed no file."""
         return not self._captured().net()
 
     def matches(self, pattern: Needle) -> bool:
-        """Whether the pattern is in a changed path or an added line."""
+        """Whether `pattern`, a string or a compiled one, is in a changed path or an added line."""
         return self._search(arguments.needle(pattern, "diff.matches")) is not None
 
     def __bool__(self) -> NoReturn:

@@ -55,6 +55,16 @@ def _with_results(options: CommandOptions, path: str) -> CommandOptions:
 
 
 class SandboxView:
+    """`t.sandbox`: the attempt's files and commands, and assertions on what the agent changed.
+
+    A relative path in the sandbox starts at the workdir.
+
+    Attributes:
+        workdir: The folder that the agent works in.
+        sandbox_id: The backend's id for the sandbox.
+        diff: What the agent has changed so far.
+    """
+
     read_file = _tracked(Sandbox.read_file)
     download_file = _tracked(Sandbox.download_file)
     file_exists = _tracked(Sandbox.file_exists)
@@ -81,31 +91,50 @@ class SandboxView:
     def run_command(
         self, cmd: StrPath, args: Sequence[StrPath] = (), **options: Unpack[CommandOptions]
     ) -> Pending[CommandResult]:
-        """Runs a program with no shell interpretation. Its exit code neither raises nor scores."""
+        """Runs a program with no shell interpretation. Its exit code neither raises nor scores.
+
+        Args:
+            cmd: The program.
+            args: Its arguments.
+            **options: `env`, `cwd`, `timeout` and the other `CommandOptions`.
+        """
         run = partial(self._sandbox.run_command, cmd, args)
         return self._track("run_command", self._run(run, options))
 
     def run_shell(self, script: str, **options: Unpack[CommandOptions]) -> Pending[CommandResult]:
-        """Runs a bash script."""
+        """Runs a bash script. Its exit code neither raises nor scores.
+
+        Args:
+            script: The script's text.
+            **options: `env`, `cwd`, `timeout` and the other `CommandOptions`.
+        """
         run = partial(self._sandbox.run_shell, script)
         return self._track("run_shell", self._run(run, options))
 
     def file(self, path: StrPath) -> FileRef:
-        """A reference that `check` and judges read after the test, and `require` at once."""
+        """A reference that `check` and judges read after the test, and `require` at once.
+
+        Args:
+            path: The file in the sandbox.
+        """
         return FileRef(str(path), partial(self._sandbox.download_file, path))
 
     def file_changed(self, path: StrPath) -> Handle:
-        """The agent added or modified the file."""
+        """Asserts that the agent added or modified the file at `path`."""
         path = self.diff._inside(path, "file_changed")
         return self._on_diff("file_changed", partial(self.diff._has, path, "added", "modified"))
 
     def file_deleted(self, path: StrPath) -> Handle:
-        """The agent removed the file."""
+        """Asserts that the agent removed the file at `path`."""
         path = self.diff._inside(path, "file_deleted")
         return self._on_diff("file_deleted", partial(self.diff._has, path, "deleted"))
 
     def not_in_diff(self, pattern: arguments.Needle) -> Handle:
-        """The pattern is in no changed path and no added line."""
+        """Asserts that some text is in no changed path and no added line.
+
+        Args:
+            pattern: A string, or a compiled pattern to search for.
+        """
         needle = arguments.needle(pattern, "not_in_diff")
 
         def rule() -> Grade:
@@ -129,7 +158,10 @@ class SandboxView:
     def protect(self, *patterns: str) -> Handle:
         """From the next send on, the agent may not change, add or delete a file that matches.
 
-        Patterns are written as in `.gitignore`. What it did is undone before the next command.
+        What it did to them is undone before the next command.
+
+        Args:
+            *patterns: Globs, written as in `.gitignore`.
         """
         wanted = []
         for pattern in arguments.texts(patterns, "protect", "globs"):
@@ -202,6 +234,7 @@ class SandboxView:
 
     @asynccontextmanager
     async def during_send(self) -> AsyncIterator[None]:
+        """Brackets each send. It is for Evalyard's own use."""
         try:
             async with self._guard.during_send():
                 yield

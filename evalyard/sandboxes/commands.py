@@ -38,6 +38,17 @@ _CLOSE = f"""for to in 1 3; do printf '\\036%s%d\\n' "${processes.TAG}" $code >&
 
 
 class CommandOptions(TypedDict, total=False):
+    """The keywords of `run_command` and `run_shell`.
+
+    Args:
+        env: More variables.
+        cwd: The folder to run in. Default: the workdir.
+        stream: Also copies the output to the backend's native log.
+        root: Runs it as root.
+        timeout: Seconds after which it is killed.
+        stdin: Its standard input.
+    """
+
     env: Mapping[str, str] | None
     cwd: str | None
     stream: bool
@@ -52,6 +63,17 @@ class CommandOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class CommandResult:
+    """How a command in a sandbox ended. Assert on it with `command_succeeded()`.
+
+    Args:
+        stdout: Its standard output.
+        stderr: Its standard error.
+        exit_code: Its exit code.
+        timed_out: Whether its `timeout` ended it.
+        truncated: Whether its output was too long to keep whole.
+        command: The command, for messages.
+    """
+
     stdout: str
     stderr: str
     exit_code: int

@@ -89,17 +89,23 @@ class Sandbox:
         resources.push_async_callback(self.commands.close)
 
     def resolve(self, path: StrPath | None) -> str:
-        """The absolute path in the sandbox."""
+        """The absolute form of a `path` in the sandbox."""
         return posixpath.join(self.workdir, path) if path else self.workdir
 
     def temporary(self, suffix: str) -> str:
-        """A fresh path outside the workdir."""
+        """A fresh path outside the workdir, which ends in `suffix`."""
         return f"{self.machine.layout.temp}/evalyard-{secrets.token_hex(8)}{suffix}"
 
     async def run_command(
         self, cmd: StrPath, args: Sequence[StrPath] = (), **options: Unpack[CommandOptions]
     ) -> CommandResult:
-        """Runs a program with no shell interpretation. A non-zero exit does not raise."""
+        """Runs a program with no shell interpretation. A non-zero exit does not raise.
+
+        Args:
+            cmd: The program.
+            args: Its arguments.
+            **options: `env`, `cwd`, `timeout` and the other `CommandOptions`.
+        """
         if isinstance(args, str) or not isinstance(cmd, str | os.PathLike):
             raise TypeError('Give a program and a list, such as run_command("ls", ["-l"]).')
         argv = _argv([cmd, *args])
@@ -109,7 +115,12 @@ class Sandbox:
         return result
 
     async def run_shell(self, script: str, **options: Unpack[CommandOptions]) -> CommandResult:
-        """Runs a bash script."""
+        """Runs a bash script. A non-zero exit does not raise.
+
+        Args:
+            script: The script's text.
+            **options: `env`, `cwd`, `timeout` and the other `CommandOptions`.
+        """
         if not isinstance(script, str):
             raise TypeError("run_shell takes a script as text. For a list, use run_command.")
         args = ["-c", script]
@@ -125,19 +136,32 @@ class Sandbox:
     def spawn(
         self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
     ) -> AbstractAsyncContextManager[Process]:
-        """Starts a program to talk to, which is killed on leaving. Read its `stderr` too."""
+        """Starts a program to talk to, which is killed on leaving. Read its `stderr` too.
+
+        Args:
+            argv: The program and its arguments.
+            env: More variables.
+            cwd: The folder to run in. Default: the workdir.
+        """
         return self.commands.spawn(_argv(argv), self.resolve(cwd), {"env": env})
 
     async def open_port(self, handler: Handler, port: int = 0) -> int:
-        """Gives a port on the sandbox's loopback, whose connections `handler` serves from here."""
+        """Gives a port on the sandbox's loopback, whose connections `handler` serves from here.
+
+        Args:
+            handler: Serves one connection.
+            port: The port to listen on. Default: a free one.
+        """
         self.commands.loopback_is_direct = True
         return await open_port(self.machine, handler, self.resources, port)
 
     async def allow_hosts(self, hosts: Iterable[str]) -> None:
         """From now on, a sandbox with no network can open connections to these hosts only.
 
-        The entries are those of `allow_hosts=`, or `"*"` for every public address. Only commands
-        that start after the first call know of the proxy.
+        Only commands that start after the first call know of the proxy.
+
+        Args:
+            hosts: Entries as in `allow_hosts=`, or `"*"` for every public address.
         """
         from evalyard.sandboxes.network import proxy
 
@@ -153,9 +177,11 @@ class Sandbox:
             await self.open_port(partial(self._proxy.serve_loopback, port), port)
 
     async def read_file(self, path: StrPath) -> str:
+        """The text of the file at `path`. A missing one raises `FileNotFoundError`."""
         return (await self.download_file(path)).decode(errors="replace")
 
     async def download_file(self, path: StrPath) -> bytes:
+        """The bytes of the file at `path`. A missing one raises `FileNotFoundError`."""
         try:
             return await run_tool(self.machine, _READ, *_argv([self.resolve(path)]))
         except ToolError as error:
@@ -164,24 +190,37 @@ class Sandbox:
             raise PermissionError(f"{path} cannot be read in the sandbox: {error}") from None
 
     async def file_exists(self, path: StrPath) -> bool:
-        """Whether a regular file is there."""
+        """Whether a regular file is at `path`."""
         script = 'if [ -f "$1" ]; then echo yes; fi'
         return bool(await run_tool(self.machine, script, *_argv([self.resolve(path)])))
 
     async def write_files(
         self, files: Mapping[str, str | bytes], target_dir: StrPath | None = None
     ) -> None:
+        """Writes files, and makes their folders.
+
+        Args:
+            files: The content for each path.
+            target_dir: Where the paths start. Default: the workdir.
+        """
         await self.upload_files([SandboxFile(*item) for item in files.items()], target_dir)
 
     async def upload_files(
         self, files: Iterable[SandboxFile], target_dir: StrPath | None = None
     ) -> None:
+        """Writes files, and makes their folders.
+
+        Args:
+            files: A `SandboxFile(path, content)` for each.
+            target_dir: Where the paths start. Default: the workdir.
+        """
         files = list(files)
         if not all(isinstance(file, tuple | list) for file in files):
             raise TypeError("Give a list of SandboxFile(path, content), or use write_files.")
         await self.upload_members([member_of(*file) for file in files], target_dir)
 
     async def upload_file(self, path: StrPath, content: str | bytes) -> None:
+        """Writes `content`, as text or bytes, to the file at `path`, and makes its folder."""
         folder, name = posixpath.split(self.resolve(path))
         await self.upload_files([SandboxFile(name, content)], folder)
 
@@ -195,7 +234,11 @@ class Sandbox:
     ) -> None:
         """Copies a host tree, less the project's `.env`, its store and symlinks that lead out.
 
-        A clone loses whatever came after its checked-out commit, unless `later_history` is true.
+        Args:
+            local_dir: The folder on this host. In an eval, a relative path starts beside its file.
+            target_dir: Where it goes. Default: the workdir.
+            ignore: Globs to leave out, written as in `.gitignore`.
+            later_history: True lets a clone keep what came after its checked-out commit.
         """
         members = await self.read_local(local_dir, ignore, later_history=later_history)
         await self.upload_members(members, target_dir)
@@ -203,13 +246,14 @@ class Sandbox:
     async def read_local(
         self, local_dir: StrPath, ignore: Iterable[str] = (), *, later_history: bool = False
     ) -> list[Member]:
-        """What `upload_directory` would send."""
+        """What `upload_directory` would send. It is for Evalyard's own use."""
         folder, left_out = self.base / local_dir, globs(*_names(ignore))
         return await in_thread(read_folder, folder, left_out, self.private, later_history)
 
     async def upload_members(
         self, members: Sequence[Member], target_dir: StrPath | None = None
     ) -> None:
+        """Sends what `read_local` gave. It is for Evalyard's own use."""
         await upload(self.machine, members, target := self.resolve(target_dir))
         if self.setting_up:
             self.set_up.append(SetUpUpload(members, target))
@@ -222,11 +266,19 @@ class Sandbox:
         ignore_dirs: Iterable[str] = _SOURCE_FOLDERS_LEFT_OUT,
         ignore_files: Iterable[str] = (),
     ) -> SourceFiles:
+        """Fetches the source files, for checks on how the code is written.
+
+        Args:
+            root: The folder to search. Default: the workdir.
+            extensions: The endings of the files to fetch.
+            ignore_dirs: The names of folders to leave out.
+            ignore_files: The names of files to leave out.
+        """
         names = map(_names, (extensions, ignore_dirs, ignore_files))
         return await read_sources(self.machine, self.resolve(root), *names)
 
     async def append_log(self, line: str) -> None:
-        """Writes to the backend's native log, where there is one."""
+        """Writes a `line` to the backend's native log, where there is one."""
         if isinstance(self.machine, Logging):
             await self.machine.log(f"{line}\n".encode(errors="replace"))
 

@@ -29,6 +29,8 @@ for folder; do [ -d "$folder" ] || { mkdir "$folder" && chown "$owner" "$folder"
 
 
 class SandboxFile(NamedTuple):
+    """A file for `upload_files`: its `path` in the sandbox, and its `content`."""
+
     path: str
     content: str | bytes
 

@@ -34,7 +34,10 @@ from evalyard.scoring.values import difference, is_bare, snapshot
 
 @dataclass(frozen=True, repr=False)
 class Matcher(Weighted):
-    """Immutable: `at_least`, `gate` and `optional` return a new one."""
+    """How `t.check` grades a value. `at_least`, `gate`, `optional` and `named` return a new one.
+
+    To make your own, call `make_assertion`.
+    """
 
     name: str
     grade: Callable[[Any], Graded]
@@ -74,12 +77,22 @@ def _matcher(name: str, flaw: Callable[[Any], str | None], *, absence: bool = Fa
 
 
 def includes(needle: Needle, strip_comments: bool = False) -> Matcher:
-    """`str(value)`, or a string inside the value, has the string or pattern. `None` fails."""
+    """`str(value)`, or a string inside the value, contains the needle. `None` fails.
+
+    Args:
+        needle: A string, or a compiled pattern to search for.
+        strip_comments: First drops `#`, `//` and `/* */` comments outside string literals.
+    """
     return _search("includes", needle, strip_comments, wanted=True)
 
 
 def excludes(needle: Needle, strip_comments: bool = False) -> Matcher:
-    """The reverse of `includes`, except that `None` fails here too."""
+    """The reverse of `includes`, except that `None` fails here too.
+
+    Args:
+        needle: A string, or a compiled pattern to search for.
+        strip_comments: First drops `#`, `//` and `/* */` comments outside string literals.
+    """
     return _search("excludes", needle, strip_comments, wanted=False)
 
 
@@ -108,7 +121,11 @@ def _text(value: Any, caller: str) -> str:
 
 
 def equals(expected: Any) -> Matcher:
-    """Deep equality: key order is irrelevant, NaN equals NaN, 1 equals 1.0 but not `True`."""
+    """Deep equality: key order is irrelevant, NaN equals NaN, 1 equals 1.0 but not `True`.
+
+    Args:
+        expected: The value to compare with. Text must be exactly the same.
+    """
     expected = snapshot(expected)
     return _matcher("equals", lambda value: difference(value, expected))
 
@@ -144,15 +161,22 @@ def equals_number(expected: float | Decimal | Fraction | str, tolerance: float =
 
 
 def matches(schema: Any) -> Matcher:
-    """The value validates against a Pydantic model, a type annotation or a JSON Schema dict.
+    """The value validates against a schema.
 
     Where the schema describes an object or an array, text is read as JSON, bare or in a code block.
+
+    Args:
+        schema: A Pydantic model, a type annotation or a JSON Schema dict.
     """
     return _matcher("matches", validator(schema))
 
 
 def similarity(expected: str) -> Matcher:
-    """1 − Levenshtein distance ÷ the longer length. Soft, at 0.6."""
+    """Scores 1 − Levenshtein distance ÷ the longer length. It is soft, at 0.6.
+
+    Args:
+        expected: The text to compare with.
+    """
     if not isinstance(expected, str):
         arguments.refuse("similarity", "a string", expected)
 
@@ -172,7 +196,12 @@ def similarity(expected: str) -> Matcher:
 
 
 def satisfies(predicate: Callable[[Any], Any], label: str | None = None) -> Matcher:
-    """The predicate, which may be `async`, is true of the value."""
+    """A rule of your own is true of the value.
+
+    Args:
+        predicate: Takes the value, and returns whether the rule holds. It may be `async`.
+        label: What to call the assertion in the results.
+    """
     arguments.function(predicate, "satisfies")
 
     def grade(value: Any) -> Graded:
@@ -185,18 +214,30 @@ def satisfies(predicate: Callable[[Any], Any], label: str | None = None) -> Matc
 
 
 def is_defined(label: str | None = None) -> Matcher:
-    """The value is not `None`."""
+    """The value is not `None`.
+
+    Args:
+        label: What to call the assertion in the results.
+    """
     name = _label(label, "is_defined")
     return _matcher(name, lambda value: "the value is None" if value is None else None)
 
 
 def is_true(label: str | None = None) -> Matcher:
-    """The value is `True` itself, not merely true."""
+    """The value is `True` itself, not merely true.
+
+    Args:
+        label: What to call the assertion in the results.
+    """
     return _identical(_label(label, "is_true"), True)
 
 
 def is_false(label: str | None = None) -> Matcher:
-    """The value is `False` itself, not merely false."""
+    """The value is `False` itself, not merely false.
+
+    Args:
+        label: What to call the assertion in the results.
+    """
     return _identical(_label(label, "is_false"), False)
 
 
@@ -239,7 +280,14 @@ def make_assertion(
     severity: Severity = "gate",
     threshold: float | None = None,
 ) -> Matcher:
-    """A matcher from `score(value)`, `def` or `async`, giving a bool or a number in [0, 1]."""
+    """Makes a matcher from a scoring function of your own.
+
+    Args:
+        name: The assertion's name in the results.
+        score: Takes the value, and returns a bool or a number from 0 to 1. It may be `async`.
+        severity: `"gate"` can fail the attempt, and `"soft"` can only under `--strict`.
+        threshold: The lowest score that passes. Default: 0.5 for a gate, and none for a soft one.
+    """
     caller = "make_assertion"
     arguments.function(score, caller)
     arguments.one_of(severity, get_args(Severity), caller, "a severity")
@@ -254,9 +302,12 @@ def make_assertion(
 
 
 def from_autoevals(scorer: Any, *, model: str | None = None, **inputs: Any) -> Matcher:
-    """Any autoevals scorer, class or instance, with the value as its `output`. Soft.
+    """Makes a soft matcher from an autoevals scorer. Its requests go to the judge's endpoint.
 
-    `inputs` are its other arguments, such as `expected`. Its requests go to the judge's endpoint.
+    Args:
+        scorer: The scorer's class or an instance. The value that is checked becomes its `output`.
+        model: The judge's model, in place of the configured one.
+        **inputs: The scorer's other arguments, such as `expected`.
     """
     if not hasattr(scorer, "eval_async"):
         arguments.refuse("from_autoevals", "an autoevals scorer, such as Factuality", scorer)

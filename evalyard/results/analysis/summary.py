@@ -51,10 +51,14 @@ def summarise(
     *,
     trends: bool = True,
 ) -> RunSummary:
-    """The summary of a run's experiments, or of one of them.
+    """A run's summary, as `evalyard report --json` prints it.
 
-    `by` is "tag" or a column of the rows, for which each experiment then has `groups`.
-    Without `trends`, which read several earlier runs, each score's `trend` is empty.
+    Args:
+        results: What `open_results` returned.
+        run_id: The run's whole id, as `results.resolve` gives it.
+        experiment: Summarises only this experiment.
+        by: `"tag"` or a column of the rows, for which each experiment then has `groups`.
+        trends: False leaves each score's `trend` empty, which saves reading several earlier runs.
     """
     parts = [
         summarise_experiment(results.of(run.experiment), run, by, trends=trends)

@@ -27,7 +27,13 @@ class TrendPoint(Rates):
 def trend(
     results: Results, experiment: str | None = None, run_ids: Collection[str] | None = None
 ) -> list[TrendPoint]:
-    """A point for each run and experiment, oldest first."""
+    """The rates and the cost of each run and experiment, oldest first.
+
+    Args:
+        results: What `open_results` returned.
+        experiment: Keeps only this experiment.
+        run_ids: Keeps only these runs.
+    """
     source = results if run_ids is None else results.only(*run_ids)
     chosen = "true" if experiment is None else f"experiment = {literal(experiment)}"
     names = ", ".join(Tally._fields[: len(COUNTED)])

@@ -95,11 +95,12 @@ class Results:
         self.close()
 
     def close(self) -> None:
+        """Closes the connection to DuckDB."""
         self._database.close()
         self._discard()
 
     def only(self, *run_ids: str) -> "Results":
-        """These same results, with views that read only these runs' files."""
+        """These same results, with views that read only the files of these `run_ids`."""
         narrow = copy.copy(self)
         narrow._connection = self._database.cursor()
         narrow._run_ids = frozenset(run_ids)
@@ -108,13 +109,13 @@ class Results:
         return narrow
 
     def of(self, experiment: str) -> "Results":
-        """These same results, with views that read only this experiment's files."""
+        """These same results, with views that read only the files of this `experiment`."""
         narrow = self.only()
         narrow._run_ids, narrow._snapshot = self._run_ids, self._snapshot.of(experiment)
         return narrow
 
     def statements(self, query: str) -> list[duckdb.Statement]:
-        """The query, parsed and not run."""
+        """The `query`, parsed and not run."""
         return self._connection.extract_statements(query)
 
     @property
@@ -123,7 +124,12 @@ class Results:
         return self._with_views(_VIEWS)
 
     def execute(self, query: str, parameters: object = None) -> Connection:
-        """A file of the store that cannot be read is a `StoreError`; other errors are DuckDB's."""
+        """A file of the store that cannot be read is a `StoreError`; other errors are DuckDB's.
+
+        Args:
+            query: DuckDB's SQL.
+            parameters: A list or a dict of values for its placeholders.
+        """
         try:
             return self._with_views(_tables_in(query)).execute(query, parameters)
         except duckdb.Error as error:
@@ -137,10 +143,21 @@ class Results:
             raise damaged(cause) from error
 
     def sql(self, query: str, params: object = None) -> duckdb.DuckDBPyRelation:
+        """The query as a DuckDB relation, which prints as a table.
+
+        Args:
+            query: DuckDB's SQL.
+            params: A list or a dict of values for its placeholders.
+        """
         return self._with_views(_tables_in(query)).sql(query, params=params)
 
     def rows(self, query: str, parameters: object = None) -> Iterator[Row]:
-        """The query's rows as dicts, with JSON columns parsed and null ones left out."""
+        """The query's rows as dicts, with JSON columns parsed and null ones left out.
+
+        Args:
+            query: DuckDB's SQL.
+            parameters: A list or a dict of values for its placeholders.
+        """
         found = self.execute(query, parameters)
         columns = [(name, str(kind) == "JSON") for name, kind, *_ in found.description]
         for row in found.fetchall():
@@ -151,7 +168,12 @@ class Results:
             }
 
     def runs(self, experiment: str | None = None, run_id: str | None = None) -> list[RunRecord]:
-        """One record for each run and experiment, oldest first."""
+        """One record for each run and experiment, oldest first.
+
+        Args:
+            experiment: Keeps only this experiment.
+            run_id: Keeps only this run.
+        """
         source = self if run_id is None else self.only(run_id)
         where, parameters = _matching(experiment=experiment)
         rows = source.rows(f"from runs where {where} order by run_id, experiment", parameters)
@@ -162,11 +184,15 @@ class Results:
         return self._snapshot.run_ids()
 
     def has_labels(self, run_id: str) -> bool:
-        """It opens no file."""
+        """Whether the run `run_id` has labels. It opens no file."""
         return bool(self._snapshot.files("labels", [run_id]))
 
     def resolve(self, ref: str) -> str:
-        """The id of the run meant by `latest`, `previous`, an id or the start of one."""
+        """The whole id of a run.
+
+        Args:
+            ref: `"latest"`, `"previous"`, an id or the start of one.
+        """
         ids = self.run_ids()
         if not ids:
             raise self.no_runs()
@@ -196,14 +222,14 @@ class Results:
         return sorted(set(filter(None, self._snapshot.projects.values())))
 
     def previous(self, run: RunRecord) -> RunRecord | None:
-        """The whole run that this one is compared with: its base branch's, or else its own."""
+        """The whole run that `run` is compared with: its base branch's, or else its own."""
         found = lineage.previous(run, self.outlines(run.experiment, before=run.run_id))
         if found is None or found.eval_ids:
             return found
         return self.runs(run.experiment, found.run_id)[0]
 
     def history(self, run: RunRecord) -> list[RunRecord]:
-        """The experiment's earlier runs on this run's branch and on its base, oldest first."""
+        """Earlier runs of the experiment, on the branch of `run` and on its base, oldest first."""
         earlier = self.only(*self._ids_before(run.run_id)).runs(run.experiment)
         return [one for one in earlier if lineage.precedes(one, run)]
 
@@ -211,6 +237,10 @@ class Results:
         """Records, newest first. Older files are opened only when they are reached.
 
         The newest run is mostly the one that is wanted. The others come without their `eval_ids`.
+
+        Args:
+            experiment: Keeps only this experiment.
+            before: Keeps only the runs that are older than the one with this id.
         """
         ids = self.run_ids() if before is None else self._ids_before(before)
         for run_id in ids[-1:]:
@@ -229,7 +259,14 @@ class Results:
         *,
         tables: Iterable[str] = ATTEMPT_TABLES,
     ) -> list[AttemptResult]:
-        """Whole attempts, by experiment, eval and number. Fewer `tables` leave the rest empty."""
+        """Whole attempts, by experiment, eval and number.
+
+        Args:
+            run_id: The run's whole id.
+            experiment: Keeps only this experiment.
+            eval_id: Keeps only this eval, or these.
+            tables: The tables to read. What the others hold is left empty.
+        """
         where, parameters = _matching(experiment=experiment, eval_id=eval_id)
         return self.only(run_id)._assembled(where, parameters, tables)
 
@@ -265,7 +302,7 @@ class Results:
         ]
 
     def source(self, run_id: str, file: str) -> str | None:
-        """The text that a project file had in this run."""
+        """The text that the project's `file` had in the run `run_id`."""
         found = self.only(run_id).rows("select text from sources where file = ?", [file])
         return next((self._whole(row["text"]) for row in found), None)
 
