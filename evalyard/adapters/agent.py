@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Protocol, overload
+from functools import partial
+from typing import Any, TypedDict, Unpack, overload
 
 from pydantic import ConfigDict, Field, InstanceOf, JsonValue
 
@@ -49,55 +50,75 @@ class Agent(InputModel):
     """Given the sandbox backend (or `None`) before any attempt; raises `UsageError`."""
 
 
-class _Define(Protocol):
-    @overload
-    def __call__(self, send: Send, /) -> Agent: ...
-    @overload
-    def __call__(
-        self,
-        send: Send,
-        /,
-        *,
-        name: str = ...,
-        revision: str | None = ...,
-        setup: Hook | None = ...,
-        teardown: Hook | None = ...,
-        tracing: Tracing | None = ...,
-        span_mapper: SpanMapper | None = ...,
-        gateway: bool = ...,
-    ) -> Agent: ...
-    @overload
-    def __call__(
-        self,
-        *,
-        name: str = ...,
-        revision: str | None = ...,
-        setup: Hook | None = ...,
-        teardown: Hook | None = ...,
-        tracing: Tracing | None = ...,
-        span_mapper: SpanMapper | None = ...,
-        gateway: bool = ...,
-    ) -> Callable[[Send], Agent]: ...
+class AgentOptions(TypedDict, total=False):
+    """The keywords of `define_agent` and `define_sandbox_agent`.
+
+    Args:
+        name: The agent's name in the results. Default: the function's.
+        revision: The version of the system under test. Passes are reused only when it is stated.
+        setup: Is given `ctx` before each attempt, and may return a cleanup function.
+        teardown: Is given `ctx` after each attempt.
+        tracing: Has the agent's OpenTelemetry traces collected.
+        span_mapper: Rewrites the list of those spans, as `kinds_by_name` does.
+        gateway: True has the model calls that it makes in this process paced, retried and metered.
+    """
+
+    name: str
+    revision: str | None
+    setup: Hook | None
+    teardown: Hook | None
+    tracing: Tracing | None
+    span_mapper: SpanMapper | None
+    gateway: bool
 
 
-def _definer(kind: AgentKind, caller: str) -> _Define:
-    def define(send: Send | None = None, /, **fields: Any) -> Any:
-        """Makes an agent from `send(input, ctx)`: a decorator, bare or with keywords."""
-        if send is None:
-            return lambda send: define(send, **fields)
-        name = getattr(send, "__name__", type(send).__name__)
-        agent = build(Agent, caller, {"name": name, **fields, "kind": kind, "send": send})
-        try:
-            inspect.signature(send).bind("input", "ctx")
-        except TypeError:
-            raise UsageError(
-                f"{caller}: {name} must take two arguments: send(input, ctx)."
-            ) from None
-        return agent
+@overload
+def define_agent(send: Send, /, **options: Unpack[AgentOptions]) -> Agent: ...
+@overload
+def define_agent(**options: Unpack[AgentOptions]) -> Callable[[Send], Agent]: ...
+def define_agent(
+    send: Send | None = None, /, **options: Unpack[AgentOptions]
+) -> Agent | Callable[[Send], Agent]:
+    """Makes an agent that needs no sandbox, such as a client of your service.
 
-    define.__name__ = define.__qualname__ = caller
-    return define
+    Use it as a decorator, bare or with keywords.
+
+    Args:
+        send: `send(input, ctx)` drives the agent for one turn, and returns a `Turn` or the reply's
+            text. A plain `def` runs in a thread.
+        **options: `name`, `revision`, `setup`, `teardown`, `tracing`, `span_mapper` and `gateway`,
+            as `AgentOptions` describes them.
+    """
+    define = partial(_define, "remote", "define_agent", options)
+    return define if send is None else define(send)
 
 
-define_agent = _definer("remote", "define_agent")
-define_sandbox_agent = _definer("sandbox", "define_sandbox_agent")
+@overload
+def define_sandbox_agent(send: Send, /, **options: Unpack[AgentOptions]) -> Agent: ...
+@overload
+def define_sandbox_agent(**options: Unpack[AgentOptions]) -> Callable[[Send], Agent]: ...
+def define_sandbox_agent(
+    send: Send | None = None, /, **options: Unpack[AgentOptions]
+) -> Agent | Callable[[Send], Agent]:
+    """Makes an agent that works on files, through `ctx.sandbox`.
+
+    Use it as a decorator, bare or with keywords.
+
+    Args:
+        send: `send(input, ctx)` drives the agent for one turn, and returns a `Turn` or the reply's
+            text. A plain `def` runs in a thread.
+        **options: `name`, `revision`, `setup`, `teardown`, `tracing`, `span_mapper` and `gateway`,
+            as `AgentOptions` describes them.
+    """
+    define = partial(_define, "sandbox", "define_sandbox_agent", options)
+    return define if send is None else define(send)
+
+
+def _define(kind: AgentKind, caller: str, options: AgentOptions, send: Send) -> Agent:
+    name = getattr(send, "__name__", type(send).__name__)
+    agent = build(Agent, caller, {"name": name, **options, "kind": kind, "send": send})
+    try:
+        inspect.signature(send).bind("input", "ctx")
+    except TypeError:
+        raise UsageError(f"{caller}: {name} must take two arguments: send(input, ctx).") from None
+    return agent
