@@ -118,7 +118,11 @@ def _why_never_reused(plan: Plan, experiment: ExperimentPlan, force: bool) -> st
         return "--confirm needs fresh attempts"
     if experiment.settings.at_least or experiment.settings.at_most:
         return "its bounds need fresh attempts"
-    return "the agent states no revision" if experiment.settings.revision is None else None
+    if experiment.settings.revision is not None:
+        return None
+    if experiment.definition.agent.revision_needs_model:
+        return "passes are reused only when the agent's version= and the model are both given"
+    return "the agent states no revision"
 
 
 def _why_run(experiment: ExperimentPlan, each: PlannedEval, last: "Newest | None") -> str | None:

@@ -50,7 +50,7 @@ def table(board: Leaderboard, limit: int | None = _ROWS_LISTED) -> Table:
                 str(row.evals) if uneven else "",
                 _difference(board, row) if uneven and place > 1 else "",
                 "" if row.cost_usd is None else _dollars(row.cost_usd),
-                "" if row.latency_s is None else f"{row.latency_s:.3g} s",
+                "" if row.latency_s is None else _seconds(row.latency_s),
                 ", ".join(_marks(row, first=place == 1)),
             ]
         )
@@ -156,6 +156,12 @@ def _difference(board: Leaderboard, row: LeaderboardRow) -> str:
     if row.difference is None:
         return ""
     return f"{100 * row.difference:+.1f}" if _is_rate(board) else amount(row.difference, "+")
+
+
+def _seconds(latency: float) -> str:
+    if latency < 0.001:
+        return "<0.001 s"
+    return f"{latency:.3g} s" if latency < 100 else f"{latency:,.0f} s"
 
 
 def _dollars(cost: float) -> str:

@@ -123,7 +123,7 @@ ENGLISH: Words = {
     "base_stored_only": "The base could not be run again, so only its stored attempts count.",
     "base_attempts": "Attempts of the base, which count in no rate: {count}.",
     "bisect_found": "{commit} broke {id}, with probability {probability}: {subject}",
-    "bisect_rates": "It passed about {a:.0%} of the time before, and {b:.0%} from then on.",
+    "bisect_rates": "It passed {a} of {of_a} attempts before, and {b} of {of_b} from then on.",
     "bisect_unchanged": "Cannot tell what broke {id}: it does no worse at {bad} than at {good}.",
     "bisect_same_code": "Cannot tell what broke {id}: every commit ran the same code. The agent "
     "is a service or an installed program, or the cause is not committed.",
@@ -284,8 +284,11 @@ def bisection_sentences(found: Bisection, words: Words = ENGLISH) -> list[str]:
     lines = [words[f"bisect_{found.reason or 'found'}"].format(**fields)]
     if found.reason in ("unsure", "interrupted") and found.attempts:
         lines.append(words["bisect_likeliest"].format(**fields))
-    elif found.rates and found.attempts:
-        lines.append(words["bisect_rates"].format(a=found.rates[0], b=found.rates[1]))
+    elif suspects := [at for at, one in enumerate(found.probes) if one.commit in found.suspects]:
+        before, since = found.probes[: suspects[0]], found.probes[suspects[0] :]
+        a, b = (sum(probe.passes for probe in side) for side in (before, since))
+        of_a, of_b = (sum(probe.attempts for probe in side) for side in (before, since))
+        lines.append(words["bisect_rates"].format(a=a, of_a=of_a, b=b, of_b=of_b))
     skipped = sum(probe.problem is not None for probe in found.probes)
     tried = {"commits": len(found.probes) - skipped, "skipped": skipped}
     return [*lines, words["bisect_attempts"].format(attempts=found.attempts, **tried)]
