@@ -8,11 +8,15 @@ from typing import Annotated, get_args
 
 from cyclopts import Parameter
 
+from evalyard.adapters.agent import define_sandbox_agent
+from evalyard.authoring.definitions import define_experiment
 from evalyard.cli.options import JsonOption, ProjectOption
 from evalyard.cli.stopping import run_until_stopped
 from evalyard.model.checking import build
+from evalyard.project.discovery import experiment_files
 from evalyard.project.loading import load_project
-from evalyard.project.plan import Request
+from evalyard.project.objects import Selection
+from evalyard.project.plan import Project, Request
 from evalyard.project.planning import make_plan
 from evalyard.runtime.terminal import printable
 from evalyard.tasks.check import Finding, Status, check
@@ -33,11 +37,21 @@ def command(
     limits = {"timeout": timeout, "max_concurrency": max_concurrency}
     request = build(Request, "check", fields | limits)
     with redirect_stdout(sys.stderr):  # Whatever the project's own code prints is not the report.
-        findings = run_until_stopped(check(make_plan(load_project(project), request)))
+        loaded = load_project(project)
+        plan = make_plan(loaded, request, None if selector else _without_experiments(loaded))
+        findings = run_until_stopped(check(plan))
     statuses = {finding.status for finding in findings}
     ok = statuses - {"skipped"} == {"sound"}
     print(json.dumps(_as_json(findings, ok)) if as_json else printable(_as_text(findings)))
     return 0 if ok else 1
+
+
+def _without_experiments(project: Project) -> Selection | None:
+    """No agent is called, so the config's sandbox is all that coding evals need."""
+    if experiment_files(project) or project.config.sandbox is None:
+        return None
+    unused = define_sandbox_agent(lambda input, ctx: "")
+    return Selection(experiments={"config": define_experiment(agent=unused)})
 
 
 def _as_json(findings: list[Finding], ok: bool) -> dict[str, object]:
