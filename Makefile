@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 .PHONY: demo test lint bench
 
 demo: .venv/.product
-	$(BIN)/evalyard run --project examples/quickstart
+	$(BIN)/python examples/demo.py
 
 test: .venv/.test
 	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
