@@ -74,7 +74,7 @@ class Watch:
         for url in map(urlparse, filter(None, own_urls)):
             self._ours.add((url.hostname, url.port or (443 if url.scheme == "https" else 80)))
         if agent.kind == "sandbox" and agent.installation is None:
-            self._programs.add("a program in its sandbox")
+            self._programs.add("the programs that its sandbox provides")
         self._sandboxed = agent.kind == "sandbox"
 
         async def send(input: Any, ctx: Any) -> Any:
