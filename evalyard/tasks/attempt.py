@@ -85,4 +85,6 @@ async def run_attempt(
     task_run = await new_task_run(attempt_task, f"{attempt.eval.id} #{attempt.number}")
     attempt.task_run_id = str(task_run.id)
     await Engine(attempt_task, parameters={"run": run}, task_run=task_run, pause=run.pause).run()
-    return run.result
+    result = run.result
+    del run.result  # The loop's timers keep the task run's context, and so `run`, long after.
+    return result
