@@ -7,7 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, conversations, gateway, overhead, payloads
+from benchmarks import commands, conversations, gateway, overhead, payloads, tables
 from benchmarks.rig import HERE, Rig
 
 
@@ -53,9 +53,8 @@ def main() -> None:
         if unknown := set(options.names) - set(known):
             parser.error(f"there is no {', '.join(unknown)}; choose from {', '.join(known)}")
         try:
-            for name, run in known.items():
-                if name in (options.names or known):
-                    run()
+            wanted = options.names or known
+            tables.show({name: run() for name, run in known.items() if name in wanted})
         finally:
             rig.ask("server", "stop")
 

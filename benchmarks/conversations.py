@@ -3,6 +3,9 @@
 import json
 import shutil
 import sys
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +13,7 @@ import httpx
 
 from benchmarks.overhead import medians
 from benchmarks.rig import EVALYARD, HERE, Rig, serving
+from benchmarks.tables import Figures
 
 
 class Job(NamedTuple):
@@ -33,6 +37,8 @@ class Outcome(NamedTuple):
     megabytes: float
     cpu: float
     errored: int
+    server_cpu: float
+    catch_up: float
     paid: int
     refused: int
     spent: int
@@ -53,11 +59,13 @@ def evalyard(rig: Rig, peers: Path, job: Job, env: dict) -> tuple:
     project = shutil.copytree(HERE / "conversations_project", rig.new_folder() / "project")
     argv = [EVALYARD, "run", job.agent, "--quiet", "--processes", job.processes]
     argv += ["--max-concurrency", job.at_once] if job.at_once else []
-    rig.ask("server", "start")
+    cpu = rig.server_cpu()
     timing = rig.time(argv, project, env)
-    rig.catch_up(project)
+    catch_up = rig.catch_up(project)
+    cpu = rig.server_cpu() - cpu
     query = "select count_if(outcome = 'passed') passed from attempts"
-    return *timing, job.conversations - rig.ask("sql", query, cwd=project)[0]["passed"]
+    errored = job.conversations - rig.ask("sql", query, cwd=project)[0]["passed"]
+    return *timing, errored, cpu, catch_up
 
 
 def inspect(rig: Rig, peers: Path, job: Job, env: dict) -> tuple:
@@ -68,13 +76,13 @@ def inspect(rig: Rig, peers: Path, job: Job, env: dict) -> tuple:
     if job.at_once:
         argv += ["--max-connections", job.at_once, "--max-samples", job.at_once]
     timing = rig.time(argv, folder, env)
-    return *timing, job.conversations - len(list(folder.glob("finished-*")))
+    return *timing, job.conversations - len(list(folder.glob("finished-*"))), 0, 0
 
 
 def pydantic_evals(rig: Rig, peers: Path, job: Job, env: dict) -> tuple:
     folder, script = rig.new_folder(), HERE / "peers" / "pydantic_evals_conversations.py"
     timing = rig.time([peers / "bin" / "python", script, job.at_once or 16], folder, env)
-    return *timing, len(json.loads((folder / "report.json").read_bytes())["failures"])
+    return *timing, len(json.loads((folder / "report.json").read_bytes())["failures"]), 0, 0
 
 
 def measure(tool, rig: Rig, peers: Path, job: Job) -> Outcome:
@@ -85,15 +93,26 @@ def measure(tool, rig: Rig, peers: Path, job: Job) -> Outcome:
         return Outcome(*found, **httpx.get(f"{url}/stats", trust_env=False).json())
 
 
-def compare(rig: Rig, peers: Path, name: str, repeats: int) -> None:
-    """A job under a limit runs once, since the limit and not the machine decides its time."""
+def measure_together(tools: Iterable, rig: Rig, peers: Path, job: Job) -> list[Outcome]:
+    """Each has an endpoint of its own, and has got going before the next one starts."""
+    rig.ask("server", "start")
+    with ThreadPoolExecutor() as pool:
+        started = []
+        for tool in tools:
+            started.append(pool.submit(measure, tool, rig, peers, job))
+            time.sleep(5)
+        return [one.result() for one in started]
+
+
+def compare(rig: Rig, peers: Path, name: str, repeats: int) -> Figures:
+    """Under a limit the tools run once and together, since the limit decides their time."""
     job, tools = JOBS[name], {"Evalyard": evalyard}
     if job.peers:
         tools |= {"Inspect AI": inspect, "pydantic-evals": pydantic_evals}
-    rounds = [
-        [measure(tool, rig, peers, job) for tool in tools.values()]
-        for _ in range(1 if job.per_minute else repeats)
-    ]
+    if job.per_minute:
+        rounds = [measure_together(tools.values(), rig, peers, job)]
+    else:
+        rounds = [[measure(one, rig, peers, job) for one in tools.values()] for _ in range(repeats)]
     outcomes = [medians(list(column)) for column in zip(*rounds, strict=True)]
     print(f"{name}: {job.conversations} conversations of {job.turns} turns")
     for tool, one in zip(tools, outcomes, strict=True):
@@ -104,3 +123,4 @@ def compare(rig: Rig, peers: Path, name: str, repeats: int) -> None:
             line += f"; {one.seconds / ideal:.3f} times the ideal {ideal:.1f} s"
         print(line)
     sys.stdout.flush()
+    return dict(zip(tools, outcomes, strict=True))

@@ -8,6 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.rig import EVALYARD, HERE, Rig, Timing, endpoint
+from benchmarks.tables import Figures
 
 
 class Workload(NamedTuple):
@@ -100,9 +101,11 @@ def medians(timings: list) -> tuple:
     return type(timings[0])(*map(median, zip(*timings, strict=True)))
 
 
-def compare(rig: Rig, peers: Path, name: str, repeats: int) -> None:
+def compare(rig: Rig, peers: Path, name: str, repeats: int) -> Figures:
     """They take turns, and the server has caught up before a peer starts."""
     work = WORKLOADS[name]
+    if work.evals == 1:  # It is quick, and a tool's first run fills its caches.
+        repeats = max(repeats, 3)
     with endpoint(work.delay) as url:
         rounds = [
             (evalyard(rig, work, url), *(run(rig, peers, work, url) for run in PEERS.values()))
@@ -115,6 +118,7 @@ def compare(rig: Rig, peers: Path, name: str, repeats: int) -> None:
         ratio = f"{timing.seconds / ours.seconds:.2f} times Evalyard's time"
         print(f"  {peer:15} {timing.seconds:6.2f} s, {timing.megabytes:4.0f} MB; {ratio}")
     sys.stdout.flush()
+    return {"Evalyard": ours, **dict(zip(PEERS, theirs, strict=True))}
 
 
 def describe(ours: Ours) -> str:
