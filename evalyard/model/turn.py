@@ -1,7 +1,8 @@
 """What goes to an agent and what comes back."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -83,6 +84,18 @@ class Turn(InputModel):
     data: Any = None
     usage: Usage | None = None
     events_complete: bool | None = None
+
+    if TYPE_CHECKING:
+        # Type checkers would otherwise demand a tuple, although a list and dicts are converted.
+        def __init__(
+            self,
+            *,
+            status: TurnStatus = "completed",
+            events: Sequence[Event | Mapping[str, Any]] = (),
+            data: Any = None,
+            usage: Usage | Mapping[str, Any] | None = None,
+            events_complete: bool | None = None,
+        ) -> None: ...
 
 
 @dataclass(frozen=True)
