@@ -27,7 +27,7 @@ def command(
     as_json: JsonOption = False,
     project: ProjectOption = None,
 ) -> int:
-    """Take the assertions that an eval fails as known, in a file to commit."""
+    """Record the assertions that an eval fails as known failures, in a file to commit."""
     if bool(evals) == everything:
         raise UsageError("Give either the evals to accept, or --all for the whole suite.")
     loaded = load_project(project)

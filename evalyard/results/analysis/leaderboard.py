@@ -120,7 +120,7 @@ def _default_quality(parts: Sequence[Summarised]) -> _Quality:
 
 
 def _quality(parts: Sequence[Summarised], metric: str) -> _Quality:
-    """Reuse keeps passes and rerolls failures, so an experiment that reused any has no value."""
+    """An experiment that reused passes from the cache has no value: it would be too high."""
     fresh = [part for part in parts if not part.summary.run.reused]
     if metric == PASS_RATE:
         return _pass_rates(fresh)

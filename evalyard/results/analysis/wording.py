@@ -21,14 +21,16 @@ ENGLISH: Words = {
     "early_exit": "pass@{k} {rate}; evals: {evals}, errored attempts: {errored}. "
     "Early exit would bias any other rate.",
     "early_exit_unfinished": "No rate yet: with early exit, unfinished evals would bias it.",
-    "reused": "Evals reused from the cache: {reused}. Reuse keeps passes and rerolls failures, so "
-    "this run has verdicts but no rates and is no history for comparisons; --force runs them all.",
+    "reused": "Evals reused from the cache: {reused}. Only passes are reused, which would make a "
+    "pass rate too high, so this run has verdicts but no rates, and later runs are not compared "
+    "with it. --force runs every eval.",
     "no_rate": "No pass rate: no attempt counts towards one.",
     "unfinished": "Attempts that have not finished, and are in no rate: {count}.",
     "scored_only": "Attempts that were scored only, and are in no rate: {count}.",
     "retried": "Attempts that passed only after a retry: {count}.",
     "first_run": "There is no earlier complete run to compare with.",
-    "replayed": "This is a replay of recorded model calls: it cost nothing and is no history.",
+    "replayed": "This is a replay of recorded model calls: it cost nothing, and later runs are "
+    "not compared with it.",
     "since": "Since the previous run: {verdict}",
     "since_base": "Since the run on {branch}: {verdict}",
     "bound_met": "Bound met: {name} is {value}, and must be {side} {limit}.",
@@ -46,13 +48,13 @@ ENGLISH: Words = {
     "new_failure": "{id} failed an assertion that was not accepted: {assertions}",
     "confirm_attempts": "Reruns made to confirm, which count in no rate: {count}.",
     "confirmed": "Confirmed regressions: {ids}. Each stays one until it passes or "
-    "`evalyard accept` takes it as the new normal.",
+    "`evalyard accept` makes it a known failure.",
     "suite_dropped": "The suite as a whole fell below its history by more than chance explains. "
-    "`evalyard accept --all` takes that as the new normal.",
+    "`evalyard accept --all` starts the history again from this run.",
     "excused": "Failures excused as flakiness: {ids}.",
     "accepted": "Failures excused because they were accepted: {ids}.",
     "never_passed": "Not excused, because their history and their reruns have no pass: {ids}. "
-    "`evalyard accept` takes a failure as known.",
+    "`evalyard accept` makes one a known failure.",
     "undecided": "Failures that stand because their reruns gave too little evidence: {ids}.",
     "worse": "Worse, by more than chance explains: {figures}.",
     "better": "Better, by more than chance explains: {figures}.",
@@ -119,7 +121,7 @@ ENGLISH: Words = {
     "points at the old service, or a stored run.",
     "base_same_install": "Both sides ran the same code: nothing that the agent loads differs, and "
     "a checkout installs nothing from {detail}. Give --against a stored run.",
-    "base_shared": "Both sides share these, so a change in them is not compared: {detail}.",
+    "base_shared": "A checkout does not change these, so they were not compared: {detail}.",
     "base_stored_only": "The base could not be run again, so only its stored attempts count.",
     "base_attempts": "Attempts of the base, which count in no rate: {count}.",
     "bisect_found": "{commit} broke {id}, with probability {probability}: {subject}",
