@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/.product
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,9 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.docs
+	$(BIN)/zensical build --strict --clean
 
 bench: .venv/.test .tools/peers/.installed
 	$(BIN)/python -m benchmarks --peers .tools/peers $(ARGS)
@@ -30,6 +33,9 @@ $(BIN)/python:
 
 .venv/.lint: .venv/.test
 	$(INSTALL) '.[lint]' && touch $@
+
+.venv/.docs: .venv/.product
+	$(INSTALL) '.[docs]' && touch $@
 
 .tools/peers/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .tools/peers

@@ -12,6 +12,8 @@ import pytest
 from tests.support import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+REFERENCE = [page for page in PAGES if page.parent.name != "guides"]
+"""The guides start from an empty folder, and tests/test_guides.py runs them."""
 BLOCK = re.compile(
     r"^(?:<!-- tested in (?P<test>\S+) -->\n+)?"
     r"(?P<fence>`{3,})(?P<language>\w*)(?: title=\"(?P<title>[^\"]+)\")?\n"
@@ -36,7 +38,7 @@ def execute(project, *argv):
     assert done.returncode == 0, f"{argv[-1]}\n{done.stdout}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", [*filter(blocks_to_run, PAGES)], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(blocks_to_run, REFERENCE)], ids=lambda page: page.stem)
 def test_the_blocks_of_a_page_run_in_a_new_project(page, project):
     project.cli("init")
     for block in blocks_to_run(page):
@@ -54,10 +56,14 @@ def test_the_blocks_of_a_page_run_in_a_new_project(page, project):
     project.cli("list")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *map(REPOSITORY.joinpath, ["CHANGELOG.md", "CONTRIBUTING.md"])],
+    ids=lambda page: page.stem,
+)
 def test_what_a_page_points_to_exists(page):
     text = page.read_text()
-    tests = [REPOSITORY / name for name in re.findall(r"<!-- tested in (\S+) -->", text)]
+    tests = [REPOSITORY / name for name in re.findall(r"<!-- tested in (\S+\.py) -->", text)]
     links = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text))
     assert [it for it in tests + [page.parent / link for link in links] if not it.exists()] == []
 

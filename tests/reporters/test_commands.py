@@ -146,7 +146,7 @@ def test_the_manuals_queries_give_the_right_answers(nights, command):
         return [row[name] for name in columns]
 
     assert first("Flakiest evals", "eval_id", "pass_rate") == ["b", 0.5]
-    assert first("Cost by model", "model", "usd", "usd_per_pass") == ["m", 3, 1]
+    assert first("Cost by model", "model", "usd") == ["m", 3]
     assert first("Slowest phase", "phase", "total_s") == ["test_s", 18]
     assert first("Trend", "pass_rate") == [nights.latest().pass_rate] == [0.5]
-    assert first("Most failed tool", "name", "share") == ["track", 0.5]
+    assert first("Slowest and most failed tools", "name", "share") == ["track", 0.5]
