@@ -50,7 +50,7 @@ MISTAKES = {
     "selector": ({}, ["baselin"], ["'baselin'", "baseline"]),
     "tag": ({}, ["--tag", "smok"], ["smoke"]),
     "flag": ({}, ["--runs", "0"], ["runs"]),
-    "hides Python's": ({"queue.py": ""}, [], ["queue.py", "another name"]),
+    "hides Python's": ({"socketserver.py": ""}, [], ["socketserver.py", "another name"]),
     "hides a library": ({"yaml/__init__.py": ""}, [], ["yaml/__init__.py", "another name"]),
     "nothing to resume": ({}, ["--resume"], ["no run"]),
 }

@@ -201,7 +201,8 @@ def test_a_replay_has_no_latency(nights):
     add(nights, fields=took(7))
     add(nights, fields=took(0.01), replayed=True, settings={"at_most": {"latency_p95_s": 5}})
     summary = nights.latest()
-    assert (summary.change.scores, summary.bounds[0].status, summary.ok) == ({}, "unchecked", True)
+    assert (summary.change, summary.bounds[0].status, summary.ok) == (None, "unchecked", True)
+    assert "latency_p95_s" not in summary.scores
 
 
 def test_a_bound_on_the_pass_rate_is_not_met_by_half_a_run(nights):
