@@ -31,7 +31,7 @@ from evalyard.scoring.display import plural
 
 _POSITIVE = Parameter(validator=validators.Number(gt=0))
 _SET_UP_SECONDS = 120
-_EVAL_FILE = '''"""Tasks from the history of {name}. To change or drop one, edit its row."""
+_EVAL_FILE = '''"""Evals from the history of {name}. To change or drop one, edit its row."""
 
 from evalyard.datasets import load_repo_tasks
 

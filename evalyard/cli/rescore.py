@@ -27,7 +27,7 @@ def command(
     as_json: JsonOption = False,
     project: ProjectOption = None,
 ) -> int:
-    """Run today's assertions against a run's recorded turns."""
+    """Grade a stored run with the current evals."""
     fields = {"selector": experiment, "filters": evals, "tags": tag, "strict": strict}
     request = build(Request, "rescore", fields)
     out = reserve_stdout() if as_json else sys.stdout

@@ -55,7 +55,7 @@ ENGLISH: Words = {
     "accepted": "Failures excused because they were accepted: {ids}.",
     "never_passed": "Not excused, because their history and their reruns have no pass: {ids}. "
     "`evalyard accept` makes one a known failure.",
-    "undecided": "Failures that stand because their reruns gave too little evidence: {ids}.",
+    "undecided": "Not excused, because their reruns gave too little evidence: {ids}.",
     "worse": "Worse, by more than chance explains: {figures}.",
     "better": "Better, by more than chance explains: {figures}.",
     "no clear change": "No clear change overall: {figures}.",
@@ -107,15 +107,15 @@ ENGLISH: Words = {
     "base_suite_dropped": "The evals that failed here passed more often on the base than chance "
     "explains.",
     "base_few_scores": "Did worse, but on too few evals to rule out chance: {figures}.",
-    "base_undecided": "Failures that stand, because nothing shows that they are not new: {ids}.",
+    "base_undecided": "Not excused, because they may be new failures: {ids}.",
     "base_failing_on_both": "Failing on the base too: {ids}.",
     "base_flaky": "Flaky: {ids}.",
     "base_unloadable": "The base cannot be run: {detail}",
     "base_passes_nothing": "The base passed no attempt at all, so its failures excuse nothing. "
     "`evalyard show EVAL` has its attempts.",
-    "base_leaked": "Both sides ran the same code in part: the base used today's {detail}. "
-    "Have the agent find its files from `__file__` or the working folder, and keep them out of "
-    "what the evals read.",
+    "base_leaked": "Both sides ran the same code in part: the base used your working tree's "
+    "{detail}. Have the agent find its files from `__file__` or the working folder, and keep them "
+    "out of what the evals read.",
     "base_same_service": "Both sides ran the same code: nothing that the agent loads differs, and "
     "it calls {detail}, which a checkout does not change. Give --against an experiment that "
     "points at the old service, or a stored run.",
