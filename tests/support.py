@@ -20,6 +20,16 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
+def path_without_bubblewrap(folder):
+    """A PATH, made in this folder, with the tools of a plain machine."""
+    tools = folder / "tools"
+    tools.mkdir()
+    for program in os.scandir("/usr/bin"):
+        if program.name != "bwrap":
+            (tools / program.name).symlink_to(program.path)
+    return str(tools)
+
+
 def wait_for(condition, seconds=90):
     """Polls until the condition gives a true value, and returns it."""
     deadline = time.monotonic() + seconds
