@@ -5,14 +5,11 @@
 #   prefect worker start --pool evalyard-process
 #
 # Both deployments run the project where it lies, so each run sees the files as they are then, and
-# the store is the project's own. Workers on other machines need a `git_clone` pull step instead,
-# and EVALYARD_STORE set to an s3:// URL.
+# the store is the project's own. For workers on other machines, see prefect-git.yaml.
 
 build:
-  - prefect.deployments.steps.run_shell_script:
+  - evalyard.flows.deployments.steps.identify_project:
       id: project
-      script: pwd
-      stream_output: false
   - prefect.deployments.steps.run_shell_script:
       id: user
       script: id -u
@@ -20,7 +17,7 @@ build:
 
 pull:
   - prefect.deployments.steps.set_working_directory:
-      directory: "{{ project.stdout }}"
+      directory: "{{ project.root }}"
 
 definitions:
   nightly: &nightly
@@ -30,6 +27,8 @@ definitions:
     schedules:
       - cron: "0 2 * * *"
         timezone: UTC
+    # One run at a time. The next waits for its turn.
+    concurrency_limit: 1
 
 deployments:
   - <<: *nightly
@@ -51,7 +50,7 @@ deployments:
         auto_remove: true
         # The store is in this folder, and so outlives the container.
         volumes:
-          - "{{ project.stdout }}:{{ project.stdout }}"
+          - "{{ project.root }}:{{ project.root }}"
         # As root, the container would leave files in the store that you cannot replace.
         container_create_kwargs:
           user: "{{ user.stdout }}"

@@ -15,3 +15,4 @@ from .model.turn import Answer as Answer
 from .model.turn import Turn as Turn
 from .model.turn import TurnInput as TurnInput
 from .model.usage import Usage as Usage
+from .runtime.secrets import register_secret as register_secret

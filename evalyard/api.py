@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, TextIO, overload
 
 from evalyard.authoring.definitions import Eval, Experiment
+from evalyard.flows.blocks import using_blocks
 from evalyard.flows.options import RunOptions
 from evalyard.flows.pending import PendingAttempts, only_failed, pending_attempts
 from evalyard.flows.run import run_plan
@@ -240,7 +241,8 @@ async def _one_run_at_a_time() -> AsyncIterator[None]:
         await asyncio.sleep(0.05)
     token = _inside_a_run.set(True)
     try:
-        yield
+        with using_blocks():
+            yield
     finally:
         _inside_a_run.reset(token)
         _turn.release()

@@ -1,6 +1,6 @@
 """Prefect's server as an app in this process: its SQLite settings and its event queues."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +11,7 @@ from prefect.server.events.messaging import publish
 from prefect.server.events.schemas.events import Event
 from prefect.server.utilities.messaging.memory import Topic
 from pydantic import ValidationError
+from sqlalchemy import Engine, event
 
 will_write = ContextVar("will_write", default=False)
 """Set while a request is answered that is known to write to the database."""
@@ -21,6 +22,11 @@ def server_app() -> Any:
     _lock_before_reading()
     _keep_caches_small()
     return create_app(final=True)
+
+
+def on_database_error(handle: Callable[[BaseException], None]) -> None:
+    """Shows `handle` each error of SQLite's, in a request or a service, before Prefect sees it."""
+    event.listen(Engine, "handle_error", lambda context: handle(context.original_exception))
 
 
 async def publish_events(lines: Iterable[bytes]) -> None:

@@ -68,8 +68,11 @@ def main() -> None:
 
 
 def _run() -> int:
+    from evalyard.flows.blocks import using_blocks
+
     try:
-        return int(app(exit_on_error=False, print_error=False) or 0)
+        with using_blocks():
+            return int(app(exit_on_error=False, print_error=False) or 0)
     except (UsageError, CycloptsError) as error:
         return _complain(error, 2)
     except StoreError as error:

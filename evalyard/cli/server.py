@@ -30,16 +30,21 @@ def command(
         return 0
     if action != "status":
         with control.using(by_run=False) as started:
-            started.wait_until_ready()
+            control.ready(started)
     server = control.running()
     if server is None:
         print(json.dumps({"running": False}) if as_json else "The server is not running.")
+    elif action == "status" and server.condition() == "frozen":
+        text = f"The server (process {server.pid}) is frozen. The next run replaces it."
+        print(
+            json.dumps({"running": False, "frozen": True, "pid": server.pid}) if as_json else text
+        )
     elif action == "env":
         variables = server.variables | {"DO_NOT_TRACK": "1"}
         exports = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
         print(json.dumps(variables) if as_json else "\n".join(exports))
     else:
-        password = str(control.folder() / "password")
+        password = str(control.password_file())
         behind = sum(not control.is_held(path) for path in control.spool_files())
         facts = {"url": server.url, "pid": server.pid, "password_file": password}
         text = f"Running at {server.url} (process {server.pid}). The password is in {password}."

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from evalyard._prefect.flow_engine import export_flow_run, join_flow_run
+from evalyard.flows.blocks import using_blocks
 from evalyard.flows.interrupts import Interrupts
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.errors import StoreError, UsageError
@@ -150,7 +151,7 @@ def main(descriptor: int, module: str) -> NoReturn:
         gc.freeze()
         gc.enable()
         order, flow_run = pipe.recv()
-        with join_flow_run(flow_run):
+        with join_flow_run(flow_run), using_blocks():
             try:
                 last = ("answer", run_loop(work(order, parent)))
             except (UsageError, StoreError) as error:

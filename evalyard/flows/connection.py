@@ -70,17 +70,18 @@ def use_server(*, by_run: bool) -> Iterator[control.Server | None]:
         with paused_collector():
             from prefect.settings import get_current_settings, temporary_settings
 
-            url = get_current_settings().api.url
+            api = get_current_settings().api
+            login = api.auth_string and api.auth_string.get_secret_value()
             # Given no URL, Prefect would start a temporary server, which sends analytics. Only a
             # caller's flow that runs on one already keeps it, since a subflow needs the same.
-            own = _is_own(url) if url else not _in_a_flow()
+            own = _is_own(api.url, login) if api.url else not _in_a_flow()
             server = stack.enter_context(control.using(by_run=by_run)) if own else None
             import prefect.main  # noqa: F401  (while the server starts)
 
             if server:
                 remember(server.password)
+                server = control.ready(server)
                 stack.enter_context(temporary_settings(_settings_for(server)))
-                server.wait_until_ready()
         yield server
 
 
@@ -89,9 +90,24 @@ def _in_a_flow() -> bool:
     return context is not None and context.FlowRunContext.get() is not None
 
 
-def _is_own(url: str) -> bool:
-    server = control.running() if url.startswith("http://127.0.0.1:") else None
-    return server is not None and url.rstrip("/") == f"{server.url}/api"
+def _is_own(url: str, login: object) -> bool:
+    """Also when it has died, if the password shows that no other server is meant."""
+    server = control.last() if url.startswith("http://127.0.0.1:") else None
+    if server is None or url.rstrip("/") != f"{server.url}/api":
+        return False
+    return control.running() is not None or login == server.password
+
+
+def how_to_log_in() -> str | None:
+    """Where to find what the Prefect UI asks for, if it asks for anything."""
+    from prefect.settings import get_current_settings
+
+    api = get_current_settings().api
+    if not api.url or not api.auth_string:
+        return None
+    if _is_own(api.url, api.auth_string.get_secret_value()):
+        return f"the password is in {control.password_file()}"
+    return "log in with your PREFECT_API_AUTH_STRING"
 
 
 def _settings_for(server: control.Server) -> dict[Any, Any]:

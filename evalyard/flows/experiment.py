@@ -14,11 +14,12 @@ from prefect.utilities.urls import url_for
 
 from evalyard._prefect.flow_engine import run_flow
 from evalyard.flows.calls import best_effort, current_flow_run, server_answers
-from evalyard.flows.connection import EventSink
+from evalyard.flows.connection import EventSink, how_to_log_in
 from evalyard.flows.deployments.checks import in_deployment
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.limits import declare_limits
-from evalyard.flows.monitor import emit_ending, monitoring, publish_summary
+from evalyard.flows.monitor import emit_ending, label, monitoring, publish_summary
+from evalyard.flows.origin import Origin
 from evalyard.flows.orphans import FLOW_NAME, close_flow_runs
 from evalyard.flows.recorder import ExperimentRecorder
 from evalyard.flows.scheduler import Scheduler
@@ -58,6 +59,7 @@ class ExperimentRun:
         sweep: Sweep | None,
         queues: Queues,
     ) -> None:
+        self.origin = Origin.of(services.plan.project.identity)
         self.queues = queues
         self.sweep = sweep
         self.follow_up = follow_up
@@ -98,11 +100,14 @@ async def experiment_flow(run: ExperimentRun) -> State[Any]:
     experiment = recorder.experiment
     run.began.set_result(None)
     signals.reinstall()  # Prefect's own handler would cut cleanup short.
+    name = f"{experiment.id} {run.services.plan.run_id}"
+    labelling = asyncio.create_task(label(flow_run, run.origin, name))
     try:
         url = url_for(flow_run)
         recorder.update(flow_run_id=str(flow_run.id), flow_run_url=url)
         if not run.sweep:
-            run.services.notice(f"{experiment.id} in Prefect: {url or flow_run.name}")
+            login = f" ({how})" if url and (how := how_to_log_in()) else ""
+            run.services.notice(f"{experiment.id} in Prefect{login}: {url or name}")
         flows = len(run.services.plan.experiments)
         async with monitoring(flow_run.id, run.progress, run.interrupts.interrupt, flows):
             if not run.sweep:
@@ -118,13 +123,16 @@ async def experiment_flow(run: ExperimentRun) -> State[Any]:
             run.stored.set_result(None)
             await run.queues.prefect.acquire()
             run.flow_run.add_done_callback(lambda _: run.queues.prefect.release())
-            publishing = asyncio.create_task(publish_summary(flow_run.id, summary))
+            store = run.services.plan.project.store
+            publishing = asyncio.gather(
+                labelling, publish_summary(flow_run.id, run.origin, summary, store)
+            )
     except Exception as error:
         run.stored.set_result(error)
         return Failed(message=printable(f"{type(error).__name__}: {error}"))
     await publishing
     await run.events.catch_up()
-    emit_ending(summary)
+    emit_ending(summary, run.origin)
     return final_state(summary)
 
 
@@ -206,6 +214,9 @@ async def _run_sweep(sweep: Sweep, runs: Sequence[ExperimentRun]) -> None:
             if run.seat:  # Or the others would wait for a cell that never began.
                 run.seat.leave()
 
+    if in_deployment() and runs:  # The cells are subflows of a flow run that Prefect has named.
+        name = f"{runs[0].recorder.experiment.payer} {runs[0].services.plan.run_id}"
+        await label(current_flow_run(), runs[0].origin, name)
     async with sweep.holding_limits():
         work = list(map(run_cell, runs))
         if sweep.race:

@@ -20,6 +20,7 @@ from evalyard.results.store.writer import Store
 from evalyard.runtime.process import paused_collector
 from evalyard.runtime.threads import in_thread
 from evalyard.sandboxes.lifecycle.cleanup import clear_up
+from evalyard.tasks.debugger import around_prompts
 from evalyard.tasks.services import Services
 
 if TYPE_CHECKING:
@@ -97,6 +98,7 @@ async def open_run(
     async with AsyncExitStack() as stack:
         stack.callback(console.close)
         services = await stack.enter_async_context(Services(plan, console.notice, console.log))
+        stack.enter_context(around_prompts(services.watchdog.paused, console.paused))
         if destroyed := await clear_up():
             console.notice(f"Destroyed the sandboxes that dead runs had left: {destroyed}.")
         await _preflight(services, [each for each in pending if each.wanted])

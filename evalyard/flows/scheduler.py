@@ -9,6 +9,7 @@ from typing import Protocol, Self
 from evalyard.flows.connection import EventSink
 from evalyard.flows.limits import Slots, limits_of
 from evalyard.flows.stops import BUDGET_SPENT, Budget, Retries, StopCause, Streak
+from evalyard.flows.task_logs import TaskLogs
 from evalyard.model.attempt import AttemptResult, Purpose, StopReason
 from evalyard.project.plan import ExperimentPlan, PlannedEval, Wanted
 from evalyard.runtime.threads import abandoned_threads
@@ -57,6 +58,7 @@ class Scheduler:
         self._running: dict[Attempt, asyncio.Task[None]] = {}
         self._peak = 0
         self._changed = asyncio.Event()
+        self._logs = TaskLogs()
         self._streak = Streak()
         self._retries = Retries(budget, self._streak, self._running, services.notice)
         self._passed: set[str] = set()
@@ -81,7 +83,7 @@ class Scheduler:
         self._services.gateway.set_budget(self.experiment.payer, self.budget.left)
         limits = list(limits_of(self.experiment))
         self._slots = slots or Slots(limits, self.wake, self._services.notice)
-        async with self._slots:
+        async with self._logs, self._slots:
             while self._running or self._has_more():
                 self._changed.clear()
                 await self._start_what_may_start(purpose)
@@ -180,6 +182,7 @@ class Scheduler:
     async def _make(self, attempt: Attempt) -> AttemptResult:
         result = await run_attempt(attempt, self._services, self._sink, self._retries)
         self._events.sent(attempt.task_run_id or "")
+        self._logs.add(result)
         self.finished += 1
         return result
 

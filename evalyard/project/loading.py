@@ -58,6 +58,7 @@ def load_project(folder: Path | None = None) -> Project:
     root = _find_root(folder)
     enter(root)
     load_env(root)
+    secrets.read_blocks_into_environment()
     config = Config()
     _loaded = _project(root, config)  # For a config file that reads the results.
     if (root / CONFIG_FILE).is_file():

@@ -3,6 +3,8 @@
 import sys
 import threading
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from textwrap import indent
 from typing import TextIO
 
@@ -63,6 +65,18 @@ class Console:
         """Takes down the live line."""
         with self._lock:
             self._progress.stop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leaves the terminal to somebody else, such as a debugger."""
+        with self._lock:
+            shown = self._progress.stop()
+        try:
+            yield
+        finally:
+            if shown:
+                with self._lock:
+                    self._progress.start()
 
     def on_run_start(self, plan: Plan) -> None:
         self._several_experiments = len(plan.experiments) > 1

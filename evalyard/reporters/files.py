@@ -43,17 +43,20 @@ class FileReporter(ABC):
             if self._file.is_file() and not self._file.is_symlink():
                 self._file.unlink()
 
-    def _failures(self, experiment: ExperimentSummary, ids: Collection[str]) -> list[AttemptResult]:
-        """Read from the store, because a resumed run does not report its earlier attempts again."""
-        if self._store is None or not ids:
-            return []
-        from evalyard.results.store.reader import Results
 
-        with Results(self._store) as results:
-            run = experiment.run
-            found = results.attempts(run.run_id, run.experiment, ids, tables=["assertions"])
-        own = (result for result in found if result.purpose != "base")
-        return [result for result in own if result.outcome != "passed" and result.outcome]
+def failures_in(
+    store: str | None, experiment: ExperimentSummary, ids: Collection[str]
+) -> list[AttemptResult]:
+    """Read from the store, because a resumed run does not report its earlier attempts again."""
+    if store is None or not ids:
+        return []
+    from evalyard.results.store.reader import Results
+
+    with Results(store) as results:
+        run = experiment.run
+        found = results.attempts(run.run_id, run.experiment, ids, tables=["assertions"])
+    own = (result for result in found if result.purpose != "base")
+    return [result for result in own if result.outcome != "passed" and result.outcome]
 
 
 class Json(FileReporter):

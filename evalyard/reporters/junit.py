@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import EvalSummary, ExperimentSummary, RunSummary
 from evalyard.reporters import failure, overview
-from evalyard.reporters.files import FileReporter
+from evalyard.reporters.files import FileReporter, failures_in
 from evalyard.runtime.terminal import spelt_out
 
 _TAGS = {"failed": "failure", "errored": "error", "incomplete": "error", "skipped": "skipped"}
@@ -47,7 +47,7 @@ class JUnit(FileReporter):
             verdicts = experiment.verdicts[start : start + _EVALS_AT_ONCE]
             not_passed = [one.eval_id for one in verdicts if one.verdict != "passed"]
             attempts = defaultdict(list)
-            for result in self._failures(experiment, not_passed):
+            for result in failures_in(self._store, experiment, not_passed):
                 attempts[result.eval_id].append(result)
             for verdict in verdicts:
                 if verdict.verdict == "incomplete" and experiment.run.status == "eliminated":

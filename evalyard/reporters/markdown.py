@@ -7,7 +7,7 @@ from itertools import islice
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.summary import ExperimentSummary, RunSummary
 from evalyard.reporters import failure, leaderboard, overview, score_tables
-from evalyard.reporters.files import FileReporter
+from evalyard.reporters.files import FileReporter, failures_in
 from evalyard.results.analysis.wording import base_sentences, score_sentences
 from evalyard.runtime.secrets import clip
 from evalyard.runtime.terminal import spelt_out
@@ -24,21 +24,25 @@ class Markdown(FileReporter):
     """The summary, followed by one failure in full of each of the first evals that have any."""
 
     def render(self, summary: RunSummary) -> str:
-        failures = [
-            result for one in leaderboard.in_full(summary) for result in self._one_of_each(one)
-        ]
-        reasons = {(one.experiment, one.eval_id): failure.reason(one) for one in failures}
-        described = map(failure.describe, islice(failures, _FAILURES_DESCRIBED))
-        blocks = [_fenced(clip(text, 3000)) for text in described]
-        return "\n".join(
-            [render(summary, reasons), *(["### First failures\n"] if blocks else []), *blocks]
-        )
+        return report(summary, self._store)
 
-    def _one_of_each(self, experiment: ExperimentSummary) -> list[AttemptResult]:
-        ids = [one.eval_id for one in overview.troubled(experiment)[:_FAILURES_DESCRIBED]]
-        found = reversed(self._failures(experiment, ids))
-        first = {result.eval_id: result for result in found if result.outcome != "skipped"}
-        return [first[eval_id] for eval_id in ids if eval_id in first]
+
+def report(summary: RunSummary, store: str | None) -> str:
+    """The summary, and then the first failures as the store has them."""
+    in_full = leaderboard.in_full(summary)
+    failures = [result for one in in_full for result in _one_of_each(one, store)]
+    reasons = {(one.experiment, one.eval_id): failure.reason(one) for one in failures}
+    described = map(failure.describe, islice(failures, _FAILURES_DESCRIBED))
+    blocks = [_fenced(clip(text, 3000)) for text in described]
+    heading = ["### First failures\n"] if blocks else []
+    return "\n".join([render(summary, reasons), *heading, *blocks])
+
+
+def _one_of_each(experiment: ExperimentSummary, store: str | None) -> list[AttemptResult]:
+    ids = [one.eval_id for one in overview.troubled(experiment)[:_FAILURES_DESCRIBED]]
+    found = reversed(failures_in(store, experiment, ids))
+    first = {result.eval_id: result for result in found if result.outcome != "skipped"}
+    return [first[eval_id] for eval_id in ids if eval_id in first]
 
 
 def render(summary: RunSummary, reasons: Mapping[tuple[str, str], str] | None = None) -> str:

@@ -48,11 +48,14 @@ class Progress:
             # A process that is killed could not bring back a hidden cursor.
             console.show_cursor()
 
-    def stop(self) -> None:
-        live, self._live, self._shown = self._live, None, False
+    def stop(self) -> bool:
+        """Whether it was being shown."""
+        live, self._live = self._live, None
+        shown, self._shown = self._shown, False
         if live:
             with suppress(OSError):
                 live.stop()
+        return shown
 
     def count(self, outcome: str) -> None:
         self._counts[outcome] += 1

@@ -3,16 +3,19 @@
 import base64
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from evalyard.model.errors import UsageError
 from evalyard.runtime.secret_forms import FormSearch, forms_of
 
 MIN_LENGTH = 12
 """A shorter key is a placeholder, such as `ollama` or `not-needed`."""
 MIN_PASSWORD_LENGTH = 6
 MASK = "[masked]"
+BLOCK_PREFIX = "prefect.blocks.secret."
+_BLOCK = re.compile(rf"{re.escape(BLOCK_PREFIX)}([a-z0-9-]+)")
 
 # Names are matched in capitals with `_` between words. Short words count only at the end, so that
 # FIRST_PASS_MODEL and AUTH_MODE are settings. PWD alone is the working folder.
@@ -65,6 +68,27 @@ _known: set[str] = set()
 """Every form of every credential."""
 _search: tuple[set[str], int, FormSearch] | None = None
 """With the set that it was made from, and that set's size at the time."""
+read_block: Callable[[str], str | None] | None = None
+"""Gives the value of a Prefect Secret block. The command and `run()` set it."""
+
+
+def register_secret(value: str) -> str:
+    """Has a credential masked in all that Evalyard stores, prints or sends to Prefect.
+
+    Args:
+        value: The credential, of at least 6 characters. It is returned as it is.
+
+    Example:
+        key = register_secret(vault.read("shop/api-key"))
+    """
+    if not isinstance(value, str) or len(value.strip()) < MIN_PASSWORD_LENGTH:
+        raise UsageError(
+            f"register_secret takes a string of at least {MIN_PASSWORD_LENGTH} characters. "
+            "Masking a shorter one would spoil ordinary text."
+        )
+    remember(value)
+    _known.update(forms_of(value.strip()))
+    return value
 
 
 def remember(value: str | None) -> None:
@@ -75,7 +99,7 @@ def remember(value: str | None) -> None:
                 _known.update(forms_of(part))
 
 
-def _remember_password(value: str) -> None:
+def remember_password(value: str) -> None:
     """People choose short ones too. The shortest words and numbers are common in other text."""
     remember(value)
     shortest = MIN_PASSWORD_LENGTH if _NOT_A_WORD.match(value) else _SHORTEST_WORD
@@ -112,7 +136,7 @@ def _remember_named(name: str, value: str) -> None:
     if not is_secret_name(name) or (os.path.isabs(value) and os.path.exists(value)):
         return
     if _PASSWORD_NAME.search(_in_capitals(name)):
-        _remember_password(value)
+        remember_password(value)
     remember(value)
     for item in _LIST_ITEM.findall(value):  # Several keys, or one after `Bearer`.
         if len(item) >= 2 * MIN_LENGTH or not item.replace("_", "").isalpha():
@@ -123,8 +147,8 @@ def remember_address(url: str) -> None:
     """Remembers the login in a URL, and the keys in its query or in a connection string."""
     if login := _LOGIN.fullmatch(url):
         both, user, password = login.groups("")
-        _remember_password(password)
-        _remember_password(unquote(password))
+        remember_password(password)
+        remember_password(unquote(password))
         if password:  # As a Basic header holds them, however short the password is.
             remember(base64.b64encode(os.fsencode(unquote(both))).decode())
         if len(user) >= 2 * MIN_LENGTH:
@@ -136,9 +160,27 @@ def remember_address(url: str) -> None:
         remember(url[start:end])
 
 
+def block_named(text: str) -> str | None:
+    """The `NAME` in `prefect.blocks.secret.NAME`."""
+    found = _BLOCK.fullmatch(text)
+    return found[1] if found else None
+
+
+def read_blocks_into_environment() -> None:
+    """Gives each variable whose value names a Secret block the value of that block."""
+    for variable, text in list(os.environ.items()):
+        if read_block and (name := block_named(text)):
+            if (value := read_secret(text)) is None:
+                raise UsageError(f"{variable} names the Secret block {name}, which Prefect lacks.")
+            remember_password(value)
+            os.environ[variable] = value
+
+
 def read_secret(variable: str) -> str | None:
-    """The credential in this variable. Adapters and judges read theirs only through here."""
-    value = os.environ.get(variable, "").strip() or None
+    """The credential in this variable or block. Adapters and judges read theirs only here."""
+    block = block_named(variable)
+    found = read_block(block) if block and read_block else os.environ.get(variable)
+    value = (found or "").strip() or None
     remember(value)
     return value
 

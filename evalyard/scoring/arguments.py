@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from evalyard.model.errors import AuthoringError, UsageError, did_you_mean
 from evalyard.model.scores import BUILT_IN
+from evalyard.runtime.secrets import block_named
 from evalyard.scoring.display import show
 
 Needle = str | re.Pattern[str]
@@ -95,10 +96,13 @@ def function(value: Callable[..., Any], caller: str) -> None:
 
 def key_variable(name: str | None) -> str | None:
     """Refuses a key that is given as `api_key_env`. A validation error would show it."""
-    if name is None or name in os.environ:
+    if name is None or name in os.environ or block_named(name):
         return name
     if not name.isidentifier() or (not name.isupper() and name in os.environ.values()):
-        raise UsageError("api_key_env is the name of a variable, not its value.")
+        raise UsageError(
+            "api_key_env is the name of a variable, not its value. "
+            "For a Secret block, write prefect.blocks.secret.NAME."
+        )
     return name
 
 

@@ -5,8 +5,8 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from types import FrameType
 from typing import Self
@@ -34,6 +34,7 @@ class Watchdog:
         self._named: set[str] = set()
         self._to_name: list[str] = []
         self._lost = 0.0
+        self._pauses = 0
         self._last_beat = self._last_sample = time.monotonic()
         self._suspect: TimeLimited | None = None
         self._closed = threading.Event()
@@ -52,13 +53,23 @@ class Watchdog:
         self._closed.set()
         self._handler.close()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """No time limit runs meanwhile, and nobody is blamed for a stalled loop."""
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._last_sample = time.monotonic()
+            self._pauses -= 1
+
     def now(self) -> float:
         """A clock that stands still while the loop is stalled."""
         return min(time.monotonic(), self._last_beat + _STALL) - self._lost
 
     def _beat(self) -> None:
         now = time.monotonic()
-        self._lost += max(0.0, now - self._last_beat - _STALL)
+        self._lost += max(0.0, now - self._last_beat - (0 if self._pauses else _STALL))
         self._last_beat, self._suspect = now, None
         if not self._closed.is_set():
             asyncio.get_running_loop().call_later(_BEAT, self._beat)
@@ -66,7 +77,7 @@ class Watchdog:
     def _watch(self) -> None:
         main = threading.main_thread().ident or 0
         while not self._closed.wait(_BEAT):
-            if time.monotonic() - self._last_beat > _STALL:
+            if time.monotonic() - self._last_beat > _STALL and not self._pauses:
                 signal.pthread_kill(main, signal.SIGURG)
             # Not in the signal handler, which may be running on top of a blocked `print`, and
             # not here, where waiting for the same output would end the watch.

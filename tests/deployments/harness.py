@@ -24,7 +24,7 @@ AGENT = """
 
     @define_agent
     async def agent(input, ctx):
-        if input.text == "hang":
+        if input.text == "hang" and not Path(__file__).with_name("awake").exists():
             Path(__file__).with_name("hanging").touch()
             await asyncio.sleep(1000)
         return Turn(events=[{"type": "message", "role": "assistant", "text": REPLY}])
@@ -126,11 +126,22 @@ class Site(Project):
         env = {"PREFECT_WORKER_QUERY_SECONDS": "2"}
         return self.background(*command, *options, env=env, cwd=self.root.parent)
 
-    def clone_for(self, deployment):
-        """Has the deployment's runs fetch the project from git, as it is now."""
+    def automations(self, webhook, *arguments):
+        """Runs the shipped script. The automation that all projects share is left in place."""
+        script = DEPLOYMENTS / "automations.py"
+        printed = self.run("python", script, *arguments, env={"WEBHOOK_URL": webhook.url})
+        for automation in self.call("POST", "/automations/filter"):
+            if repr(automation["name"]) in printed and "silent" not in automation["name"]:
+                self.delete_later(f"/automations/{automation['id']}")
+
+    def commit(self):
         identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
         for command in (["init"], ["add", "."], ["commit", "-m", "Add evals"]):
             self.run("git", *identity, *command)
+
+    def clone_for(self, deployment):
+        """Has the deployment's runs fetch the project from git, as it is now."""
+        self.commit()
         clone = {"prefect.deployments.steps.git_clone": {"repository": self.root.as_uri()}}
         self.call("PATCH", f"/deployments/{deployment['id']}", pull_steps=[clone])
 

@@ -2,30 +2,13 @@
 
 import json
 import os
+import shutil
 import signal
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.deployments.harness import AGENT, DEPLOYMENTS, an_eval, an_experiment, poll, unique
-from tests.support import Project, wait_for
-
-
-@pytest.fixture
-def webhook():
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            server.texts.append(json.loads(body)["text"])
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.texts, server.url = [], f"http://127.0.0.1:{server.server_port}/hook"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+from tests.deployments.harness import AGENT, Site, an_eval, an_experiment, poll, unique
+from tests.support import wait_for
 
 
 def serve(site, last):
@@ -33,17 +16,6 @@ def serve(site, last):
     wait_for(lambda: last in process.log.read_text() or process.poll() is not None)
     assert process.poll() is None
     return process
-
-
-def alerts(webhook, group, count):
-    """The lines of each, once there are this many. The server is shared with other tests."""
-
-    def ours():
-        return sorted(text.splitlines() for text in webhook.texts if text.startswith(group))
-
-    wait_for(lambda: len(ours()) >= count)
-    assert len(ours()) == count
-    return ours()
 
 
 def outcomes(site, experiment):
@@ -57,7 +29,7 @@ def outcomes(site, experiment):
     return [row["found"] for row in rows]
 
 
-def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site, webhook):
+def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site, webhook, wheel):
     group = unique("team")
     experiment, name = f"{group}/nightly", f"{group}-nightly"
     site.write(
@@ -69,12 +41,21 @@ def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site
         }
     )
     serving = serve(site, name)
-    site.run(
-        "python", DEPLOYMENTS / "automations.py", f"{group}/*", env={"WEBHOOK_URL": webhook.url}
+    site.automations(webhook, f"{group}/*")
+
+    # Another project on the server, with the same experiment, is kept apart.
+    other = Site(site.root.parent / "other", wheel, site.server).write(
+        {
+            "agent.py": AGENT,
+            f"experiments/{experiment}.py": an_experiment(),
+            "evals/a_eval.py": an_eval("False"),
+        }
     )
-    for automation in site.call("POST", "/automations/filter"):
-        if automation["name"].startswith("Evalyard: "):
-            site.delete_later(f"/automations/{automation['id']}")
+    with other.stack:
+        other.cli("run", code=1)
+        theirs = f"{name}-{other.rows('runs')[0]['project']}"
+        serve(other, theirs)
+        assert other.deployment(theirs)["parameters"]["project"] == str(other.root)
 
     site.watch(name, 'evals=["answer", "edited"]', "runs=8")
     site.write(
@@ -89,29 +70,36 @@ def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site
         ["answer passed"] * 8 + ["edited passed"] * 8,
         ["answer failed", "edited passed"],
     ]
-    last = site.rows("runs", "flow_run_id, flow_run_url", "order by run_id")[-1]
-    failed, regressed = alerts(webhook, group, 2)
-    assert (failed[0], failed[-1]) == (f"{experiment} failed", last["flow_run_url"])
-    assert regressed[0] == f"{experiment} regressed: answer"
+    last = site.rows("runs", "run_id, project, flow_run_id, flow_run_url", "order by run_id")[-1]
+    failed, regressed = webhook.alerts(2)
+    assert failed[0] == f"project: {experiment} failed"
+    assert failed[-2:] == ["Started by: deployment", last["flow_run_url"]]
+    assert regressed[0] == f"project: {experiment} regressed: answer"
+    flow_run = site.call("GET", f"/flow_runs/{last['flow_run_id']}")
+    assert flow_run["name"] == f"{experiment} {last['run_id']}"
+    assert sorted(flow_run["tags"]) == [
+        f"evalyard-project:{last['project']}",
+        "evalyard-started-by:deployment",
+    ]
     of_the_run = {"flow_run_id": {"any_": [last["flow_run_id"]]}}
     artifacts = {
         a["type"]: a["data"] for a in site.call("POST", "/artifacts/filter", artifacts=of_the_run)
     }
     assert artifacts["progress"] == 100
     assert "| answer | failed |" in artifacts["markdown"]
+    assert 'assert t.reply == "right"' in artifacts["markdown"]
 
     deployment = site.deployment(name)
     mistaken = site.trigger(deployment, parameters={"tags": ["absent"]})
     site.trigger(deployment, state={"type": "CRASHED", "name": "Crashed", "message": "It died."})
     assert site.ending(mistaken)["message"] == "No eval has the tag 'absent'."
-    told = [lines[:2] for lines in alerts(webhook, group, 4)]
-    assert [f"{name} crashed", "It died."] in told
-    assert [f"{experiment} failed", "No eval has the tag 'absent'."] in told
+    told = [lines[:2] for lines in webhook.alerts(4)]
+    assert [f"project: {name} crashed", "It died."] in told
+    assert [f"project: {experiment} failed", "No eval has the tag 'absent'."] in told
 
-    other = Project(site.root.parent / "other").write(
-        {"agent.py": AGENT, f"experiments/{name}.py": an_experiment(), "evals/a_eval.py": an_eval()}
-    )
-    assert f"is served already, for {site.root}" in other.cli("serve", code=2).stderr
+    clone = shutil.copytree(site.root, site.root.parent / "elsewhere" / site.root.name)
+    refusal = site.cli("serve", "--project", clone, code=2).stderr
+    assert f"is served already, for {site.root}" in refusal
 
     slow = site.trigger(deployment, parameters={"evals": ["slow"]})
     wait_for((site.root / "hanging").exists)
@@ -149,3 +137,64 @@ def test_a_schedule_fires_and_cancel_cleans_up_and_saves(site):
     assert (site.root / "evals/b_eval.cleaned").exists()
     assert site.rows("runs", "status") == [{"status": "interrupted"}]
     assert outcomes(site, name) == [["a passed", "b interrupted", "c interrupted"]]
+
+    (site.root / "awake").touch()
+    resumed = site.trigger(deployment, parameters={"resume": True, "max_concurrency": 2})
+    assert site.ending(resumed)["type"] == "COMPLETED"
+    assert outcomes(site, name) == [["a passed", "b passed", "c passed"]]
+    based = site.trigger(deployment, parameters={"against": "latest", "confirm": True})
+    assert site.ending(based)["type"] == "COMPLETED"
+    assert site.rows("runs", rest="order by run_id")[-1]["base"]
+
+
+@pytest.mark.timeout(900)
+def test_the_schedule_goes_on_after_the_server_is_killed_frozen_or_corrupted(tmp_path, wheel):
+    home = tmp_path / "home"
+    site = Site(tmp_path / "project", wheel, {"PREFECT_API_URL": ""}).write(
+        {
+            "agent.py": AGENT,
+            "experiments/often.py": an_experiment('schedule="* * * * * */20"'),
+            "evals/a_eval.py": an_eval(),
+        }
+    )
+    site.env["EVALYARD_HOME"] = str(home)
+
+    def status():
+        return json.loads(site.cli("server", "status", "--json").stdout)
+
+    def runs_again(restarts):
+        poll(lambda: serving.log.read_text().count("was started again") == restarts)
+        stored = site.root / ".evalyard" / "results" / "runs"
+        before = len(list(stored.glob("*.parquet")))
+        poll(lambda: len(list(stored.glob("*.parquet"))) > before)
+
+    def corrupt():
+        for file in home.glob("server/prefect-*/prefect.db*"):
+            if not file.name.endswith("-shm"):
+                with file.open("r+b") as opened:
+                    opened.write(b"rubbish!" * (file.stat().st_size // 8))
+
+    with site.stack:
+        site.stack.callback(site.cli, "server", "stop")
+        serving = site.background("evalyard", "serve", start_new_session=True)
+        poll(lambda: "Serving" in serving.log.read_text())
+        os.kill(status()["pid"], signal.SIGKILL)
+        runs_again(1)
+
+        frozen = status()["pid"]
+        serving.send_signal(signal.SIGSTOP)  # Or it would be quicker than `status`.
+        os.kill(frozen, signal.SIGSTOP)
+        assert status() == {"running": False, "frozen": True, "pid": frozen}
+        serving.send_signal(signal.SIGCONT)
+        runs_again(2)
+
+        corrupt()
+        runs_again(3)
+
+        os.kill(status()["pid"], signal.SIGKILL)
+        serving.terminate()
+        assert serving.wait(200) == 0
+        said = serving.log.read_text()
+        assert said.count("had a corrupt database") == 1
+        assert len(list(home.glob("server/prefect-*/corrupt-*/prefect.db"))) == 1
+        assert "evalyard/flows/deployments" not in said  # As a traceback of `serve` would have.

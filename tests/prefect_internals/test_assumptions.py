@@ -6,19 +6,22 @@ import inspect
 import json
 import subprocess
 import sys
+import uuid
 from datetime import UTC, datetime
 
 import pytest
 from prefect import flow, task
+from prefect.blocks.system import Secret
 from prefect.context import FlowRunContext
-from prefect.events import emit_event
+from prefect.events import Event, emit_event
 from prefect.events.worker import EventsWorker
 from prefect.runner import Runner
 from prefect.states import Completed, Failed
 
-from evalyard._prefect.events import drain_events
+from evalyard._prefect.blocks import watching_blocks
+from evalyard._prefect.events import drain_events, post_event
 from evalyard._prefect.flow_engine import export_flow_run, join_flow_run, run_flow
-from evalyard._prefect.runner import new_runner
+from evalyard._prefect.runner import PatientRunner
 from evalyard._prefect.spool import Spool
 from evalyard._prefect.task_engine import NO_RESULT, Engine, new_task_run
 from evalyard.flows.calls import open_client
@@ -81,12 +84,40 @@ async def test_draining_the_events_leaves_a_worker_for_later_ones(tmp_path):
         assert EventsWorker.instance() is not first
 
 
-def test_the_runner_keeps_its_files_in_the_folder_that_we_replace():
+async def test_the_runner_uses_our_folder_and_polls_through_us():
+    polls = []
+
+    async def poll(asking):
+        polls.append(await asking)
+        return []
+
     with use_server(by_run=True):
-        runner = new_runner(1)
+        runner = PatientRunner(1, poll)
         assert Runner()._tmp_dir != runner._tmp_dir
-    assert "self._tmp_dir" in inspect.getsource(Runner.__aenter__)
-    runner._tmp_dir.rmdir()
+        async with runner:
+            await runner._scheduled_run_poller.run_once()
+    assert polls == [[]] and not runner._tmp_dir.exists()
+
+
+def test_deploy_makes_the_schedules_after_the_steps_and_before_it_reads_the_name():
+    from prefect.cli.deploy import _core
+
+    source = inspect.getsource(_core._run_single_deploy)
+    marks = ["run_steps(build_steps", "_construct_schedules(\n        deploy_config,"]
+    places = [source.index(mark) for mark in [*marks, 'name=deploy_config["name"]']]
+    assert places == sorted(places)
+
+
+def test_a_loaded_block_passes_our_hook_and_an_event_can_be_posted():
+    seen, name = [], f"probe-{uuid.uuid4()}"
+    with use_server(by_run=True):
+        Secret(value="text").save(name)
+        with watching_blocks(seen.append):
+            assert Secret.load(name).get() == "text"
+        Secret.load(name)
+        Secret.delete(name)
+        post_event(Event(event="probed", resource={"prefect.resource.id": name}))
+    assert [block.get() for block in seen] == ["text"]
 
 
 def test_the_server_has_the_sqlite_hooks_and_the_queues_that_we_use():

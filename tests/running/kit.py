@@ -8,7 +8,9 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+from playwright.sync_api import expect
 
+from tests.browser import chromium
 from tests.support import EVALYARD, wait_for
 
 THOROUGH = bool(os.environ.get("EVALYARD_TEST_THOROUGH"))
@@ -24,6 +26,17 @@ HTTP_AGENT = """
 
     experiment = define_experiment(agent=agent, {settings})
 """
+FAILING = {
+    "evals/wrong_eval.py": """
+        from evalyard import define_eval
+        from evalyard.expect import equals
+
+        @define_eval
+        async def test(t):
+            await t.send("go")
+            t.check(t.reply, equals("a refund"))
+    """
+}
 
 
 def echo_evals(count):
@@ -74,11 +87,12 @@ class _Handler(BaseHTTPRequestHandler):
         status, headers = service.behave(text, self.headers) or (200, {})
         with service.lock:
             service.busy -= 1
+        body = str(text).encode()
         self.send_response(status)
-        for name, value in {**headers, "content-length": len(text.encode())}.items():
+        for name, value in {**headers, "content-length": len(body)}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(text.encode())
+        self.wfile.write(body)
 
     def log_message(self, *args):
         pass
@@ -121,6 +135,22 @@ def outcomes(project):
 
 def last_run(project):
     return project.rows("runs", rest="order by run_id desc limit 1")[0]
+
+
+def read_a_failure(flow_run_url, password=None):
+    """Finds the failure of `FAILING` in Prefect's UI, and gives the command that is shown there."""
+    with chromium() as browser, browser.new_page() as page:
+        page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda it: it.abort())
+        page.goto(flow_run_url)
+        if password:
+            page.locator("input[type=password]").fill(password)
+            page.keyboard.press("Enter")
+        page.get_by_role("tab", name="Task Runs").click()
+        page.get_by_role("link", name="wrong #0").first.click()
+        page.wait_for_url("**/task-run/**")
+        for text in ("Phases: setup", "evals/wrong_eval.py:7", "a refund"):
+            expect(page.get_by_text(text).first).to_be_visible()
+        return page.get_by_text("Transcript: ").first.inner_text().partition(": ")[2]
 
 
 def read_until(process, words):

@@ -1,11 +1,17 @@
 """Shared limits and budgets."""
 
+import asyncio
 import time
 import uuid
 
+import httpx
 import pytest
 
-from tests.running.kit import echo_evals, http_project, last_run, outcomes
+import evalyard
+from evalyard.flows.calls import open_client
+from evalyard.flows.connection import use_server
+from evalyard.flows.limits import Slots
+from tests.running.kit import THOROUGH, echo_evals, http_project, last_run, outcomes
 from tests.support import Project
 
 PAID = """
@@ -39,10 +45,57 @@ def test_two_runs_share_a_limit_and_both_make_progress(tmp_path, service, prefec
     assert prefect.api.get(limit).json()["active_slots"] == 0
 
     prefect.api.patch(limit, json={"limit": 2}).raise_for_status()
-    for number, expected in [(5, 2), (3, 3)]:
+    for number, expected, said in [
+        (5, 2, "is 2 in Prefect, where this experiment has 5"),
+        (3, 3, "was 2 and is now 3"),
+    ]:
         service.most_busy = 0
-        http_project(projects[0], service.url, 6, f"limits={{{name!r}: {number}}}").cli("run")
+        done = http_project(projects[0], service.url, 6, f"limits={{{name!r}: {number}}}").cli(
+            "run"
+        )
         assert service.most_busy == expected
+        assert f"The limit {name} {said}" in done.stdout
+
+
+async def test_a_process_that_waits_asks_little_and_a_holder_hears_of_a_lower_limit(
+    project, service, prefect, monkeypatch
+):
+    name, seconds = f"api-{uuid.uuid4().hex}", 60 if THOROUGH else 10
+    prefect.post("/v2/concurrency_limits/", name=name, limit=2)
+    taking = {"names": [name], "slots": 2, "lease_duration": 600}
+    lease = prefect.post("/v2/concurrency_limits/increment-with-lease", **taking)["lease_id"]
+    asked, send = [], httpx.AsyncClient.send
+
+    async def counting(client, request, **options):
+        asked.append(request.url.path)
+        return await send(client, request, **options)
+
+    monkeypatch.setattr(httpx.AsyncClient, "send", counting)
+    monkeypatch.setenv("SERVICE", service.url)
+    http_project(project, service.url, 6, f"limits={{{name!r}: 2}}")
+    running = asyncio.create_task(evalyard.arun(project=project.root))
+    while sum("increment" in path for path in asked) < 4 and not running.done():
+        await asyncio.sleep(0.1)
+    asked.clear()
+    began = time.monotonic()
+    await asyncio.sleep(seconds)
+    calls, waited = [path for path in asked if "health" not in path], time.monotonic() - began
+    assert not service.calls
+    prefect.api.post("/v2/concurrency_limits/decrement-with-lease", json={"lease_id": lease})
+    assert (await running).exit_code == 0
+    assert 0 < len(calls) <= waited, calls
+
+    said = []
+    with use_server(by_run=True):
+        async with open_client(), Slots([name], lambda: None, said.append) as slots:
+            slots.want(2)
+            while not slots.take():
+                await asyncio.sleep(0.05)
+            prefect.api.patch(f"/v2/concurrency_limits/{name}", json={"limit": 1})
+            async with asyncio.timeout(90):
+                while not said:
+                    await asyncio.sleep(0.1)
+    assert said == [f"The limit {name} has been lowered from 2 to 1."]
 
 
 @pytest.mark.parametrize("processes", [1, 2])

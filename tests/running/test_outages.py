@@ -85,3 +85,20 @@ def test_cold_runs_share_one_server_whose_death_costs_no_result(tmp_path, servic
     restarted = Prefect(own_home | {"EVALYARD_SERVER_IDLE": "1"})
     assert len(restarted.task_runs(run["flow_run_id"], 40)) == 40
     wait_for(lambda: "not running" in project.cli("server", "status").stdout or time.sleep(2))
+
+
+def test_a_server_that_pauses_costs_one_line_at_most(project, service, own_home):
+    http_project(project, service.url, 6, "max_concurrency=2").env |= own_home
+    go_on = threading.Event()
+    service.behave = lambda text, headers: time.sleep(0.1 * go_on.wait())
+    with project.start("run") as process:
+        wait_for(lambda: service.calls, 250)
+        pid = json.loads(project.cli("server", "status", "--json").stdout)["pid"]
+        os.kill(pid, signal.SIGSTOP)
+        go_on.set()
+        time.sleep(62 if THOROUGH else 3)
+        os.kill(pid, signal.SIGCONT)
+        output, errors = process.communicate()
+    assert (process.returncode, errors) == (0, ""), output
+    assert output.count("Prefect does not answer") <= 1
+    assert list(outcomes(project).values()) == ["passed"] * 6

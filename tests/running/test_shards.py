@@ -51,6 +51,18 @@ def test_a_segfault_costs_only_the_attempt_that_always_causes_it(project):
     ]
 
 
+def test_a_dead_shards_attempts_are_made_while_the_other_shard_is_still_at_work(project):
+    body = """
+        if input.text == "case 0" and not os.path.exists("crashed"):
+            pathlib.Path("crashed").touch()
+            os._exit(1)
+        pathlib.Path(input.text).touch()
+        while not os.path.exists("case 0"):
+            await asyncio.sleep(0.1)"""
+    write(project, 2, body, "timeout=120").cli("run", "--processes", 2)
+    assert list(outcomes(project).values()) == ["passed"] * 2
+
+
 def test_a_busy_run_stays_in_one_process(project):
     write(project, 30, "time.sleep(0.05)", "max_concurrency=4").cli("run")
     assert len(list(project.root.glob("process-*"))) == 1

@@ -27,7 +27,7 @@ from evalyard.model.events import ErrorEvent
 from evalyard.model.settings import Installation
 from evalyard.model.turn import Turn, TurnInput
 from evalyard.runtime.digest import digest
-from evalyard.runtime.secrets import read_secret
+from evalyard.runtime.secrets import block_named, read_secret
 from evalyard.sandboxes.backends.options import Variables
 
 if TYPE_CHECKING:
@@ -44,6 +44,12 @@ def _below_home(path: str) -> str:
     if path.startswith("/") or ".." in path.split("/"):
         raise ValueError("Give a path below the sandbox's HOME, such as '.config/agent.toml'")
     return path.removeprefix("~/")
+
+
+def _variable(key: str) -> str:
+    """In which the program gets it: the Secret block `openai-api-key` is `OPENAI_API_KEY`."""
+    block = block_named(key)
+    return block.upper().replace("-", "_") if block else key
 
 
 class CommandSettings(InputModel):
@@ -71,19 +77,21 @@ class CommandSettings(InputModel):
     @property
     def vendors(self) -> list[Vendor]:
         """Those whose key or base URL it is given, and whose calls pass through the gateway."""
-        named = {*self.api_key_env, *self.env} if self.gateway else set()
-        return [it for it in VENDORS if named & {*self._keys_for(it), *it.url_variables}]
+        named = {*map(_variable, self.api_key_env), *self.env} if self.gateway else set()
+        return [
+            it for it in VENDORS if named & {*map(_variable, self._keys_for(it)), *it.url_variables}
+        ]
 
     def _keys_for(self, vendor: Vendor) -> list[str]:
-        return [name for name in self.api_key_env if name in vendor.key_variables]
+        return [name for name in self.api_key_env if _variable(name) in vendor.key_variables]
 
     async def variables(self, ctx: AgentContext) -> dict[str, str]:
         """The program's variables in this sandbox, to which it opens the gateway."""
-        variables = self.env | {name: read_secret(name) or "" for name in self.api_key_env}
+        variables = self.env | {_variable(key): read_secret(key) or "" for key in self.api_key_env}
         if self.vendors:
             endpoints = [await self._endpoint(vendor, ctx) for vendor in self.vendors]
             for vendor, url in zip(self.vendors, await gateway_urls(ctx, endpoints), strict=True):
-                variables |= dict.fromkeys(self._keys_for(vendor), PLACEHOLDER_KEY)
+                variables |= dict.fromkeys(map(_variable, self._keys_for(vendor)), PLACEHOLDER_KEY)
                 variables |= dict.fromkeys(vendor.url_variables, url)
         return variables
 

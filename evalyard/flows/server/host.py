@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 
+from evalyard.flows.server import database
 from evalyard.flows.server.control import Server, folder, idle_seconds, locked
 
 _KEPT_DAYS = 30
@@ -48,8 +49,10 @@ class Host:
     def __init__(self) -> None:
         import uvicorn
 
+        from evalyard._prefect.server import on_database_error
         from evalyard.flows.server.front import Front
 
+        on_database_error(_exit_if_corrupt)
         self._front = Front()
         self._uvicorn = uvicorn.Server(
             uvicorn.Config(self._front, log_level="warning", timeout_graceful_shutdown=3)
@@ -83,6 +86,13 @@ class Host:
                     lock.enter_context(locked(users, fcntl.LOCK_EX | fcntl.LOCK_NB))
                     self._uvicorn.should_exit = True
         reading.cancel()
+
+
+def _exit_if_corrupt(error: BaseException) -> None:
+    """Left running, it would pass for healthy and fail every run."""
+    if database.is_corruption(error):
+        database.mark_corrupt(folder())
+        os._exit(1)
 
 
 def main() -> None:

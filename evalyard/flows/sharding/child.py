@@ -9,9 +9,12 @@ from typing import Any
 from uuid import UUID
 
 from prefect import State, flow, get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.states import Cancelled, Completed
 
+from evalyard.flows.blocks import using_blocks
 from evalyard.flows.calls import best_effort, current_flow_run
+from evalyard.flows.monitor import has_been_ended
 from evalyard.flows.orphans import SHARD_FLOW_NAME
 from evalyard.flows.sharding.order import ShardOrder
 from evalyard.flows.sharding.shard import Shard, open_shard
@@ -22,7 +25,7 @@ from evalyard.results.store.writer import Store
 from evalyard.runtime.loop import run_loop
 from evalyard.runtime.terminal import printable
 
-_BEAT = 2.0
+_BEAT = 5.0
 
 
 @flow(name=SHARD_FLOW_NAME, persist_result=False, log_prints=False, retries=0)
@@ -31,7 +34,7 @@ def shard_flow(order: dict[str, Any], parent: str) -> State[Any]:
     shard_order = ShardOrder.model_validate(order)
     heartbeat = _Heartbeat(shard_order, UUID(parent))
     try:
-        with heartbeat.beating():
+        with heartbeat.beating(), using_blocks():
             stop = run_loop(_work(shard_order, heartbeat))
     except (UsageError, StoreError) as error:
         stop = StopCause("halted", str(error))
@@ -80,8 +83,10 @@ class _Heartbeat:
 
     def is_wanted(self) -> bool:
         """Prefect does not notice that a run in a terminal was killed, but the store does."""
-        own, parent = (self._client.read_flow_run(id).state for id in (self._own, self._parent))
-        if not (own and own.is_running()) or not parent or parent.is_final():
+        both = FlowRunFilter.model_validate({"id": {"any_": [self._own, self._parent]}})
+        states = {run.id: run.state for run in self._client.read_flow_runs(flow_run_filter=both)}
+        own, parent = states.get(self._own), states.get(self._parent)
+        if not (own and own.is_running()) or not parent or has_been_ended(parent):
             return False
         folder = layout.journal_folder(self._order.run_id, self._order.request.selector or "")
         return Store(self._order.store).place.is_live(folder)

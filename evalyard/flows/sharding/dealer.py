@@ -2,9 +2,10 @@
 
 import asyncio
 import secrets
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from evalyard.flows.interrupts import Interrupts
 from evalyard.flows.recorder import ExperimentRecorder
@@ -19,9 +20,19 @@ from evalyard.tasks.services import Services
 
 # An attempt that was running at two deaths runs alone, and a death there is its own doing.
 _ALONE_AFTER = 2
-_MOST_FRUITLESS_ROUNDS = 6
+_MOST_FRUITLESS_STARTS = 6
+_STARTS_IN_A_ROUND = 3
 
 Launch = Callable[[ShardOrder, Services, Interrupts], Awaitable[StopCause | None]]
+
+
+class _Share(NamedTuple):
+    """What one shard of a round gets, and passes on if it dies."""
+
+    place: int
+    concurrency: int
+    budget: float | None
+    sharers: int
 
 
 class ShardDealer:
@@ -41,18 +52,26 @@ class ShardDealer:
         self._deaths: Counter[tuple[str, int]] = Counter()
         self._reading = asyncio.Lock()
         self._fruitless = 0
+        """How many shards have been started since an attempt last ended."""
+        self._spent: defaultdict[str, float] = defaultdict(float)
 
     async def run(self) -> None:
         scheduler, launch = self._scheduler, await self._launcher()
-        while not scheduler.stop:
-            rest = [wanted for wanted in self._recorder.rest if not scheduler.dropped(wanted[0])]
-            if not rest:
-                return
+        while not scheduler.stop and (rest := self._unfinished(self._recorder.rest)):
             if stop := scheduler.budget.stop:
                 scheduler.halt(stop)
             else:
-                self._fruitless += 1
                 await self._round(launch, rest)
+
+    def _unfinished(self, wanted: list[Wanted]) -> list[Wanted]:
+        return [
+            (each, number)
+            for each, number in wanted
+            if (each.id, number) in self._recorder.open and not self._scheduler.dropped(each)
+        ]
+
+    def _innocent(self, wanted: list[Wanted]) -> list[Wanted]:
+        return [(e, number) for e, number in wanted if self._deaths[e.id, number] < _ALONE_AFTER]
 
     async def _launcher(self) -> Launch:
         plan = self._services.plan
@@ -66,46 +85,68 @@ class ShardDealer:
 
     async def _round(self, launch: Launch, rest: list[Wanted]) -> None:
         plan, experiment = self._services.plan, self._recorder.experiment
-        innocent = [(e, number) for e, number in rest if self._deaths[e.id, number] < _ALONE_AFTER]
+        innocent = self._innocent(rest)
         wanted = innocent or rest
         concurrency, left = experiment.settings.max_concurrency, self._scheduler.budget.left
         self._services.gateway.set_budget(experiment.payer, left)
         parts = deal(wanted, min(plan.request.shards, concurrency))
         shards = []
         for place, part in enumerate(parts):
-            order = ShardOrder.of(
-                plan,
-                experiment,
-                part,
-                name=f"{place + 1}-{secrets.token_hex(3)}",
+            share = _Share(
+                place=place + 1,
                 concurrency=(concurrency + place) // len(parts) if innocent else 1,
                 budget=None if left is None else left * len(part) / len(wanted),
                 sharers=len(parts),
             )
-            shards.append(asyncio.create_task(self._run_shard(launch, order, part)))
+            shards.append(asyncio.create_task(self._see_through(launch, share, part)))
         pause = 1 if self._recorder.result_store.remote else 0.1
         while (await asyncio.wait(shards, timeout=pause))[1]:
             await self._read_journals()
         await asyncio.gather(*shards)
         await self._read_journals()
 
-    async def _run_shard(self, launch: Launch, order: ShardOrder, part: list[Wanted]) -> None:
+    async def _see_through(self, launch: Launch, share: _Share, part: list[Wanted]) -> None:
+        """A new shard takes a dead one's place at once. What is left waits for a new round."""
+        ids = {each.id for each, _ in part}
+        before, budget = sum(self._spent[id] for id in ids), share.budget
+        for _ in range(_STARTS_IN_A_ROUND):
+            order = ShardOrder.of(
+                self._services.plan,
+                self._recorder.experiment,
+                part,
+                name=f"{share.place}-{secrets.token_hex(3)}",
+                concurrency=share.concurrency,
+                budget=budget,
+                sharers=share.sharers,
+            )
+            if not await self._dies(launch, order, part) or self._scheduler.stop:
+                return
+            part = self._innocent(self._unfinished(part))
+            if share.budget is not None:
+                budget = share.budget - (sum(self._spent[id] for id in ids) - before)
+            if not part or (budget is not None and budget <= 0):
+                return
+
+    async def _dies(self, launch: Launch, order: ShardOrder, part: list[Wanted]) -> bool:
+        """Runs a shard, and says whether it died."""
+        self._fruitless += 1
         try:
             stop = await launch(order, self._services, self._interrupts)
         except ShardDied as death:
             await self._read_journals()
             await self._after_death(str(death), order, part if death.began else [])
-        else:
-            # A shard's budget is only a share. What others leave of theirs is dealt again.
-            if stop and stop.reason != "budget":
-                self._scheduler.halt(stop)
+            return True
+        # A shard's budget is only a share. What others leave of theirs is dealt again.
+        if stop and stop.reason != "budget":
+            self._scheduler.halt(stop)
+        return False
 
     async def _after_death(self, cause: str, order: ShardOrder, part: list[Wanted]) -> None:
         recorder = self._recorder
         if self._interrupts.happened:
             return
         self._services.notice(f"A shard died: {cause}. Its unfinished attempts will be retried.")
-        if self._fruitless >= _MOST_FRUITLESS_ROUNDS:
+        if self._fruitless >= _MOST_FRUITLESS_STARTS * order.sharers:
             message = f"Shards keep dying before any attempt ends: {cause}."
             self._scheduler.halt(StopCause("halted", message))
         unfinished = [(each, number) for each, number in part if (each.id, number) in recorder.open]
@@ -124,7 +165,9 @@ class ShardDealer:
                 recorder.report(result)
                 self._scheduler.observe(result)
                 counted = recorder.experiment.replaced_usd.get((result.eval_id, result.attempt), 0)
-                self._scheduler.budget.spent += (result.spent_usd or 0) - counted
+                spent = (result.spent_usd or 0) - counted
+                self._scheduler.budget.spent += spent
+                self._spent[result.eval_id] += spent
 
 
 def deal(wanted: Sequence[Wanted], shards: int) -> list[list[Wanted]]:

@@ -15,7 +15,9 @@ from prefect.runtime import flow_run as this_run
 from prefect.states import Cancelling, Crashed
 
 from evalyard.flows.calls import best_effort
+from evalyard.flows.deployments.names import qualified
 from evalyard.flows.interrupts import Interrupts
+from evalyard.flows.origin import project_in, project_tag
 from evalyard.flows.orphans import SHARD_FLOW_NAME
 from evalyard.flows.sharding.child import shard_flow
 from evalyard.flows.sharding.order import ShardOrder
@@ -51,10 +53,14 @@ async def shard_deployment(project: Project, work_pool: str) -> ShardDeployment:
     """The user's deployment of the shard flow for this pool, or else a plain one."""
     client = get_client()
     name = f"{project.config.deployment_prefix}{work_pool}"
-    with suppress(ObjectNotFound):
-        found = await client.read_deployment_by_name(f"{SHARD_FLOW_NAME}/{name}")
-        if found.work_pool_name == work_pool:
-            return ShardDeployment(found.id, found.pull_steps != _STAY)
+    own = qualified(name, project)
+    for candidate in (own, name):
+        with suppress(ObjectNotFound):
+            found = await client.read_deployment_by_name(f"{SHARD_FLOW_NAME}/{candidate}")
+            if project_in(found.tags) not in (None, project.identity.id):
+                name = own
+            elif found.work_pool_name == work_pool:
+                return ShardDeployment(found.id, found.pull_steps != _STAY)
     id = await client.create_deployment(
         await client.create_flow(shard_flow),
         name,
@@ -75,6 +81,7 @@ async def launch(
             deployment.id,
             parameters={"order": given.model_dump(mode="json"), "parent": this_run.id},
             flow_run_name=f"{order.request.selector} shard {order.name}",
+            tags=[project_tag(services.plan.project.identity)],
             timeout=0,
         )
     except (httpx.HTTPError, ObjectNotFound) as error:
