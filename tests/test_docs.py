@@ -28,6 +28,10 @@ def blocks_to_run(page):
     return [block for block in found if block["language"] != "text" and not block["test"]]
 
 
+def links_of(page):
+    return re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text()))
+
+
 def execute(project, *argv):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
@@ -64,8 +68,8 @@ def test_the_blocks_of_a_page_run_in_a_new_project(page, project):
 def test_what_a_page_points_to_exists(page):
     text = page.read_text()
     tests = [REPOSITORY / name for name in re.findall(r"<!-- tested in (\S+\.py) -->", text)]
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text))
-    assert [it for it in tests + [page.parent / link for link in links] if not it.exists()] == []
+    links = [page.parent / link for link in links_of(page)]
+    assert [it for it in tests + links if not it.exists()] == []
 
 
 def public_names():
@@ -79,3 +83,13 @@ def public_names():
 def test_every_public_name_is_in_the_manual():
     words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
     assert sorted(set(public_names()) - words) == []
+
+
+def test_the_site_lists_every_page_and_no_link_leaves_it():
+    """The site and the wheel hold docs/ alone, so a link to the rest of the repository breaks."""
+    docs = REPOSITORY / "docs"
+    pages = list(docs.rglob("*.md"))
+    listed = re.findall(r'"([\w/-]+\.md)"', (REPOSITORY / "zensical.toml").read_text())
+    assert sorted(docs / name for name in listed) == sorted(pages)
+    targets = [(page.parent / link).resolve() for page in pages for link in links_of(page)]
+    assert [target for target in targets if not target.is_relative_to(docs)] == []
