@@ -29,7 +29,9 @@ _MAX_CAUSES = 1000
 class Console:
     """Prints each failure as it happens, and then the summary. It is thread-safe.
 
-    `quiet` leaves out progress, passes and log lines.
+    Args:
+        quiet: Leaves out progress, passes and log lines.
+        stream: Where to print.
     """
 
     def __init__(self, quiet: bool = False, stream: TextIO | None = None) -> None:
@@ -49,16 +51,17 @@ class Console:
         """How each infrastructure error was first worded, by its gist."""
 
     def notice(self, text: str) -> None:
-        """Says something about the run: a retry, a halt, a link, a warning."""
+        """Prints `text` about the run: a retry, a halt, a link, a warning."""
         self._write(printable(text))
 
     def log(self, eval_id: str, attempt: int, text: str) -> None:
+        """Prints the `text` that an `attempt` of the eval `eval_id` gave to `log`."""
         if not self._quiet:
             line = indent(printable(clip(text, 4000)), "  ").lstrip()
             self._write(f"[{spelt_out(eval_id)} #{attempt}] {line}")
 
     def expect(self, attempts: int) -> None:
-        """Sets how many attempts will be reported, when that is not all of the plan's."""
+        """Sets how many `attempts` will be reported, when that is not all of the plan's."""
         self._expected = self._progress.total = attempts
 
     def close(self) -> None:
@@ -79,6 +82,7 @@ class Console:
                     self._progress.start()
 
     def on_run_start(self, plan: Plan) -> None:
+        """Starts to show the progress of the `plan`."""
         self._several_experiments = len(plan.experiments) > 1
         sizes = Counter(experiment.payer for experiment in plan.experiments)
         self._cells = {each.id for each in plan.experiments if sizes[each.payer] > 1}
@@ -97,6 +101,7 @@ class Console:
                 self._progress.start()
 
     def on_eval_complete(self, result: AttemptResult) -> None:
+        """Counts an attempt's `result`, and prints it if it is a failure."""
         with self._lock:
             rerun = result.purpose == "confirm" and result.outcome == "failed"
             if result.experiment in self._cells:
@@ -110,6 +115,7 @@ class Console:
             self._progress.count(result.outcome or "stopped")
 
     def on_run_complete(self, summary: RunSummary) -> None:
+        """Prints the run's `summary`."""
         self.close()
         halted = any(one.run.status == "halted" for one in summary.experiments)
         told_by_halt = halted and len(self._causes) == len(self._outages) == 1

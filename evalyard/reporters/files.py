@@ -19,13 +19,16 @@ class FileReporter(ABC):
         self._store: str | None = None
 
     @abstractmethod
-    def render(self, summary: RunSummary) -> str: ...
+    def render(self, summary: RunSummary) -> str:
+        """The file's text for a run's `summary`."""
 
     def on_run_start(self, plan: Plan) -> None:
+        """Removes an earlier run's file, before the `plan` is run."""
         self._store = plan.project.store
         self._remove()  # An earlier run's file must not pass for this run's.
 
     def on_run_complete(self, summary: RunSummary) -> None:
+        """Writes the file from the run's `summary`."""
         text = self.render(summary)
         self._file.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -60,7 +63,11 @@ def failures_in(
 
 
 class Json(FileReporter):
-    """The run's summary, as `evalyard run --json` prints it."""
+    """Writes the run's summary, as `evalyard run --json` prints it.
+
+    Args:
+        path: The file. A relative path starts at the project root, and missing folders are made.
+    """
 
     def render(self, summary: RunSummary) -> str:
         return summary.model_dump_json(indent=2) + "\n"

@@ -18,7 +18,11 @@ _EVALS_AT_ONCE = 5000
 
 
 class JUnit(FileReporter):
-    """For the test page of a CI system."""
+    """Writes JUnit XML, for the test page of a CI system.
+
+    Args:
+        path: The file. A relative path starts at the project root, and missing folders are made.
+    """
 
     def render(self, summary: RunSummary) -> str:
         root = Element("testsuites", name=f"evalyard {summary.run_id}")

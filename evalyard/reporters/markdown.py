@@ -21,7 +21,11 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www
 
 
 class Markdown(FileReporter):
-    """The summary, followed by one failure in full of each of the first evals that have any."""
+    """Writes the summary, and one failure in full of each of the first evals that have any.
+
+    Args:
+        path: The file. A relative path starts at the project root, and missing folders are made.
+    """
 
     def render(self, summary: RunSummary) -> str:
         return report(summary, self._store)

@@ -148,12 +148,19 @@ def command_agent(
     tracing: Tracing | None = None,
     gateway: bool = True,
 ) -> Agent:
-    """Runs `argv` for each turn with the prompt on its standard input. What it prints is the reply.
+    """An agent for any program. It runs once for each turn, and what it prints is the reply.
 
-    `api_key_env` names this host's variables to pass on, `install` is bash that installs under
-    `$PREFIX` once per image, and `files` are written below the sandbox's HOME. Unless `gateway` is
-    false, the keys of OpenAI, Anthropic and Gemini stay on this host, and the usual base-URL
-    variables lead the program to the gateway.
+    Args:
+        argv: The program and its arguments. The prompt is on its standard input.
+        name: The agent's name in the results.
+        revision: The program's version. Passes are reused only when it is stated.
+        env: Variables for the program.
+        api_key_env: The names of this host's variables that hold its keys.
+        install: Bash that installs the program under `$PREFIX`, once for each image.
+        files: The text for each path, written below the sandbox's `HOME`.
+        tracing: Has its OpenTelemetry traces collected.
+        gateway: Keeps the keys of OpenAI, Anthropic and Gemini on this host, and points the usual
+            base-URL variables at the gateway. False passes everything on as it is.
     """
     fields = {name: value for name, value in locals().items() if value is not None}
     settings = build(CommandSettings, "command_agent", fields)
