@@ -14,6 +14,7 @@ from evalyard.runtime.process import own_process
 _EXIT_LIMIT = 4
 COMMANDS = {
     "init": "Write a small project that runs at once.",
+    "docs": "List the manual's pages, or print one.",
     "list": "List evals and experiments.",
     "run": "Run experiments.",
     "check": "Test the evals themselves: find vacuous, unsolvable, gameable and unfair ones.",
