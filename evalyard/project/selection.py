@@ -34,5 +34,6 @@ def select_experiments(ids: Collection[str], selector: str | None) -> list[str]:
         return members
     hint = did_you_mean(selector, ids) or f" The experiments are {', '.join(ids)}."
     raise UsageError(
-        f"There is no experiment or group {selector!r}.{hint} Evals are named after it."
+        f"There is no experiment or group {selector!r}.{hint} "
+        "To choose evals, name the experiment first and the evals after it."
     )
