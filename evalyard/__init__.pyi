@@ -16,3 +16,5 @@ from .model.turn import Turn as Turn
 from .model.turn import TurnInput as TurnInput
 from .model.usage import Usage as Usage
 from .runtime.secrets import register_secret as register_secret
+
+__version__: str

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, nullcontext, redirect_stdout
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TextIO, overload
+from typing import Literal, TextIO, TypedDict, Unpack, overload
 
 from evalyard.authoring.definitions import Eval, Experiment
 from evalyard.flows.blocks import using_blocks
@@ -36,6 +36,62 @@ _turn = threading.Lock()
 _inside_a_run = ContextVar("inside_a_run", default=False)
 
 
+class RunFlags(TypedDict, total=False):
+    """The keywords of `run` and `arun`: the flags of `evalyard run`, with underscores.
+
+    Args:
+        tag: Keeps the evals with this tag, or with one of these.
+        tags: The same as `tag`.
+        runs: Attempts at each eval.
+        max_concurrency: Attempts at once.
+        timeout: Seconds for each attempt.
+        budget: US dollars that the run may spend.
+        early_exit: Stops an eval's other attempts once one has passed.
+        strict: Lets a soft assertion below its threshold fail the attempt.
+        confirm: Reruns failures, to tell regressions from flakiness.
+        against: Fails only on what is worse than on this git ref, stored run or experiment.
+        race: Eliminates a group's experiments as they fall behind, on the pass rate or this metric.
+        force: Reuses nothing from the cache.
+        failed: Runs only what did not pass last time.
+        resume: Runs the rest of the latest run, or of the one with this id.
+        watch: Stays, and reruns what a saved file affects.
+        record: Saves each attempt's model calls.
+        replay: Answers model calls from those recordings.
+        keep_sandbox: Keeps the sandboxes of attempts that did not pass.
+        classify: Has the judge label each failed sandbox attempt.
+        processes: The number of shards.
+        work_pool: The Prefect work pool that runs the shards.
+        junit: A file to write JUnit XML to.
+        quiet: Prints only failures and the summary.
+        json: Prints the summary as JSON, and all else on standard error.
+    """
+
+    tag: str | Sequence[str] | None
+    tags: Sequence[str]
+    runs: int | None
+    max_concurrency: int | None
+    timeout: float | None
+    budget: float | None
+    early_exit: bool | None
+    strict: bool | None
+    confirm: bool | None
+    against: str | None
+    race: bool | str | None
+    force: bool
+    failed: bool
+    resume: bool | str | None
+    watch: bool
+    record: bool
+    replay: bool
+    keep_sandbox: bool
+    classify: bool
+    processes: int | None
+    work_pool: str | None
+    junit: str | Path | None
+    quiet: bool
+    json: bool
+
+
 @overload
 def run(
     experiments: Experiments = None,
@@ -43,14 +99,24 @@ def run(
     *,
     project: Folder = None,
     dry: Literal[True],
-    **options: Any,
+    **options: Unpack[RunFlags],
 ) -> DryRun: ...
 @overload
 def run(
-    experiments: Experiments = None, evals: Evals = None, *, project: Folder = None, **options: Any
+    experiments: Experiments = None,
+    evals: Evals = None,
+    *,
+    project: Folder = None,
+    dry: Literal[False] = False,
+    **options: Unpack[RunFlags],
 ) -> RunResult: ...
 def run(
-    experiments: Experiments = None, evals: Evals = None, *, project: Folder = None, **options: Any
+    experiments: Experiments = None,
+    evals: Evals = None,
+    *,
+    project: Folder = None,
+    dry: bool = False,
+    **options: Unpack[RunFlags],
 ) -> RunResult | DryRun:
     """Runs experiments as `evalyard run` does, and returns the summary.
 
@@ -61,8 +127,9 @@ def run(
             dict. Default: all of each experiment's.
         project: The project's root. Default: the nearest one upward or, for objects that have
             none, the working folder.
-        **options: The command's flags with underscores, such as `runs=3`, `tag="smoke"`,
-            `max_concurrency=4` or `dry=True`.
+        dry: Says what would run and why, and runs nothing.
+        **options: The command's other flags, such as `runs=3`, `tag="smoke"` or
+            `max_concurrency=4`. `RunFlags` lists them.
 
     Returns:
         The summary, with `exit_code` and `table()`. With `dry=True`, what would run and why.
@@ -75,8 +142,7 @@ def run(
         summary = evalyard.run("baseline", "orders", runs=3)
         assert summary.exit_code == 0
     """
-    result: RunResult | DryRun = run_loop(arun(experiments, evals, project=project, **options))
-    return result
+    return run_loop(_arun(experiments, evals, project, {**options, "dry": dry}))
 
 
 @overload
@@ -86,14 +152,24 @@ async def arun(
     *,
     project: Folder = None,
     dry: Literal[True],
-    **options: Any,
+    **options: Unpack[RunFlags],
 ) -> DryRun: ...
 @overload
 async def arun(
-    experiments: Experiments = None, evals: Evals = None, *, project: Folder = None, **options: Any
+    experiments: Experiments = None,
+    evals: Evals = None,
+    *,
+    project: Folder = None,
+    dry: Literal[False] = False,
+    **options: Unpack[RunFlags],
 ) -> RunResult: ...
 async def arun(
-    experiments: Experiments = None, evals: Evals = None, *, project: Folder = None, **options: Any
+    experiments: Experiments = None,
+    evals: Evals = None,
+    *,
+    project: Folder = None,
+    dry: bool = False,
+    **options: Unpack[RunFlags],
 ) -> RunResult | DryRun:
     """Like `run`, on the caller's event loop. Cancelling it interrupts the run and saves it.
 
@@ -101,8 +177,15 @@ async def arun(
         experiments: Ids, groups or objects, as for `run`.
         evals: Ids, their beginnings or objects, as for `run`.
         project: The project's root.
-        **options: The command's flags with underscores.
+        dry: Says what would run and why, and runs nothing.
+        **options: The command's other flags. `RunFlags` lists them.
     """
+    return await _arun(experiments, evals, project, {**options, "dry": dry})
+
+
+async def _arun(
+    experiments: Experiments, evals: Evals, project: Folder, options: Mapping[str, object]
+) -> RunResult | DryRun:
     selection = Selection.of(experiments, evals)
     asked = RunOptions.checked(selection, options)
     out = sys.stdout

@@ -43,6 +43,7 @@ class SandboxConformance:
 
     @pytest_asyncio.fixture
     async def sandbox(self, backend: Backend) -> AsyncIterator[Sandbox]:
+        """A fixture that gives each test a new sandbox from the `backend`."""
         async with _supply(backend) as supply:
             yield await supply.take()
 

@@ -273,9 +273,13 @@ class Results:
     def each_attempt(
         self, run_id: str, experiment: str, eval_ids: Sequence[str], attempt: int | None = None
     ) -> Iterator[AttemptResult]:
-        """Whole attempts in the order of `eval_ids`, or only those with the number `attempt`.
+        """Whole attempts, read a few megabytes at a time, since a run may not fit in memory.
 
-        It holds a few megabytes of them at a time, since a run may not fit in memory.
+        Args:
+            run_id: The run's whole id.
+            experiment: The experiment's id.
+            eval_ids: The evals, in the order wanted.
+            attempt: Keeps only the attempts with this number.
         """
         run = self.only(run_id)
         where, parameters = _matching(experiment=experiment, eval_id=eval_ids)
