@@ -23,7 +23,8 @@ from evalyard.model.run import RunRecord
 from evalyard.project.identity import identify
 from evalyard.results.store import layout
 from evalyard.results.store.engine import literal
-from evalyard.results.store.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
+from evalyard.results.store.formats import metadata_of
+from evalyard.results.store.schema import TABLES
 from evalyard.results.store.writer import Store
 
 EXPERIMENT = "nightly"
@@ -72,7 +73,7 @@ def build(folder: Path, runs: int = 365, attempts: int = 1_000_000) -> None:
                 connection.execute(f"""
                     copy (select * replace ({literal(run_id)} as run_id, {varied}) from {table})
                     to {literal(file)}
-                    (compression zstd, kv_metadata {{{FORMAT_KEY}: '{FORMAT_VERSION}'}})
+                    (compression zstd, {metadata_of(table)})
                 """)
 
 

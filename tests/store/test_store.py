@@ -59,7 +59,10 @@ def test_plain_duckdb_reads_every_table_with_one_schema_and_the_version(project,
         }
         assert len(schemas) == 1
         stamps = duckdb.execute("select key, value from parquet_kv_metadata(?)", [files]).fetchall()
-        assert stamps == [(b"evalyard_format", b"1")] * 2
+        assert stamps.count((b"evalyard_format", b"1")) == 2
+        described = duckdb.execute("describe from read_parquet(?)", [files]).fetchall()
+        declared = [(name, duckdb.dtype(kind)) for name, kind in TABLES[table].columns.items()]
+        assert [(name, duckdb.dtype(kind)) for name, kind, *_ in described] == declared
         assert project.rows(table)
     assert project.rows(
         "attempts", "input_tokens, test_s, retries, round(spent_usd, 3) spent", "where model = 'm1'"

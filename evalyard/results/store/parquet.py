@@ -9,12 +9,10 @@ from evalyard.results.store import layout, staging
 from evalyard.results.store.backends.protocol import StoreBackend, store_error
 from evalyard.results.store.derived import derive, has_copies
 from evalyard.results.store.engine import Connection, borrow, connect, literal
-from evalyard.results.store.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
+from evalyard.results.store.formats import metadata_of
+from evalyard.results.store.schema import TABLES
 
-_OPTIONS = f"""
-    format parquet, compression zstd, row_group_size 16384, row_group_size_bytes '16MB',
-    kv_metadata {{{FORMAT_KEY}: '{FORMAT_VERSION}'}}
-"""
+_OPTIONS = "format parquet, compression zstd, row_group_size 16384, row_group_size_bytes '16MB'"
 _SMALL_BYTES = 1 << 20
 
 
@@ -35,8 +33,9 @@ def write_tables(place: StoreBackend, journal: staging.Staged, scratch_dir: Path
         connection.execute("set session preserve_insertion_order = false")
         for table in names:
             rows = derive(table, rows_of, has_copies(run))
+            options = f"{_OPTIONS}, {metadata_of(table)}"
             try:
-                connection.execute(f"copy ({rows}) to {literal(scratch_dir / table)} ({_OPTIONS})")
+                connection.execute(f"copy ({rows}) to {literal(scratch_dir / table)} ({options})")
             except duckdb.Error as error:
                 raise store_error(place, "written", error) from error
     for table, name in names.items():

@@ -10,7 +10,7 @@ from evalyard.model.run import RunRecord
 from evalyard.results.store import layout
 from evalyard.results.store.backends.protocol import StoreBackend
 from evalyard.results.store.engine import file_list, literal
-from evalyard.results.store.formats import stored_rows
+from evalyard.results.store.formats import are_current, stored_rows
 from evalyard.results.store.journal import current_lines, is_of_attempt
 from evalyard.results.store.rows import run_row
 from evalyard.results.store.schema import ATTEMPT_TABLES, TABLES, VIEWS
@@ -61,13 +61,15 @@ def _copy(place: StoreBackend, run: RunRecord, folder: str, scratch: Path) -> St
 def select(table: str, files: Sequence[Path], journals: Sequence[Staged]) -> str:
     """SQL for the rows in these Parquet files, as replaced and added to by these journals."""
     stored = stored_rows(table, files) if files else ""
-    parts = [_no_rows(table)]
+    parts = []
     if added := _journalled(table, journals):
         parts.append(added)
     if files and (owner := _journalled("attempts" if table in ATTEMPT_TABLES else table, journals)):
         parts.append(f"from {stored} anti join ({owner}) using ({', '.join(TABLES[table].key)})")
     elif files:
         parts.append(f"from {stored}")
+    if not parts or not are_current(table, files):  # It doubles the time to plan a query.
+        parts.insert(0, _no_rows(table))
     return " union all by name ".join(f"({part})" for part in parts)
 
 
