@@ -31,7 +31,6 @@ from evalyard.reporters import leaderboard
 from evalyard.runtime import signals
 from evalyard.runtime.owners import owner
 from evalyard.runtime.terminal import printable
-from evalyard.runtime.threads import in_thread
 from evalyard.tasks.services import Services
 
 if TYPE_CHECKING:
@@ -177,7 +176,6 @@ async def run_experiments(
 ) -> None:
     """Runs the flow once for each experiment that has work, side by side, until all are stored."""
     tidying = asyncio.create_task(best_effort(asyncio.gather(close_flow_runs(), events.tidy())))
-    warming = asyncio.create_task(in_thread(_warm_duckdb))
     groups, queues = defaultdict(list), Queues()
     for recorder in recorders:
         groups[recorder.experiment.payer].append(recorder)
@@ -196,7 +194,7 @@ async def run_experiments(
                 await run_group(group)
         else:
             await _side_by_side(map(run_group, groups.values()))
-    await asyncio.gather(tidying, warming)
+    await tidying
 
 
 async def _side_by_side(work: Iterable[Awaitable[None]]) -> None:
@@ -257,10 +255,3 @@ async def _run_experiment(run: ExperimentRun) -> None:
         raise error
     if not flow_run.done() or flow_run.exception():
         run.services.notice("Prefect does not answer. The results are stored all the same.")
-
-
-def _warm_duckdb() -> None:
-    """While the run waits for Prefect or its agent, so that the summary need not wait for this."""
-    from evalyard.results.store.engine import borrow
-
-    borrow().close()

@@ -124,13 +124,14 @@ class AttemptTry:
             attempt_budget=attempt.experiment.definition.attempt_budget,
             try_number=len(attempt.tries),
         )
+        self._lines: deque[str] = deque(maxlen=_LOG_LINES)
         self.context = AgentContext(
             eval_id=attempt.eval.id,
             attempt=attempt.number,
             model=settings.model,
             reasoning_effort=settings.reasoning_effort,
             flags=read_only(settings.flags),
-            log=self._log,
+            log=partial(_log, self._lines, services, attempt),
             gateway=self.gateway,
         )
         self._recording: TryRecording | None = None
@@ -148,7 +149,6 @@ class AttemptTry:
         self._stopped = False
         self._hung = ""
         self._cleanups: list[tuple[str, Callable[[], Any]]] = []
-        self._lines: deque[str] = deque(maxlen=_LOG_LINES)
         self._diagnostics: list[str] = []
         self._phase: Phase = "sandbox" if attempt.eval.sandbox else "setup"
         self._phases: dict[Phase, float] = {}
@@ -366,9 +366,11 @@ class AttemptTry:
         elif error is not None:
             self._diagnostics.append(f"{name} failed: {describe(error)}")
 
-    def _log(self, message: str) -> None:
-        self._lines.append(str(message))
-        self.services.log(self.attempt.eval.id, self.attempt.number, str(message))
+
+def _log(lines: deque[str], services: Services, attempt: Attempt, message: str) -> None:
+    """Not a method, or the context would keep its try, and all its turns, in a cycle."""
+    lines.append(str(message))
+    services.log(attempt.eval.id, attempt.number, str(message))
 
 
 def _at_least(reported: float | None, metered: float | None) -> float | None:
