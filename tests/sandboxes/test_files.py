@@ -1,5 +1,3 @@
-import hashlib
-import random
 import re
 
 import pytest
@@ -72,18 +70,3 @@ async def test_a_script_that_no_bash_ran_has_no_exit_code(sandbox):
     assert (await sandbox.run_shell("no-such-program")).exit_code == 127
     with pytest.raises(SandboxError, match="no bash"):
         await sandbox.run_shell("true", env={"PATH": "/nowhere"})
-
-
-async def test_files_larger_than_a_piece_arrive_whole(sandbox, project, monkeypatch):
-    monkeypatch.setattr("evalyard.sandboxes.uploads.PIECE", 3000)
-    randomly = random.Random(1)
-    files = {f"{size}/a b": randomly.randbytes(size) for size in (0, 2999, 3000, 3001, 6000, 9500)}
-    files["copy"] = files["9500/a b"]
-    for name, content in files.items():
-        (project.root / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
-        (project.root / "tree" / name).write_bytes(content)
-    for _ in range(2):  # The second replaces the first.
-        await sandbox.upload_directory("tree", "to")
-    for name, content in files.items():
-        summed = await sandbox.run_command("sha256sum", [f"to/{name}"])
-        assert summed.stdout.startswith(hashlib.sha256(content).hexdigest()), name

@@ -35,6 +35,32 @@ def test_a_newer_file_asks_for_an_upgrade(released, table):
             Store(str(released)).check_format()
 
 
+def test_a_run_into_a_newer_store_attempts_nothing(released, project):
+    restamp(*(released / "results" / "runs").glob("*.parquet"), 2)
+    files = {
+        "experiments/one.py": """
+            from evalyard import define_agent, define_experiment
+
+            @define_agent
+            async def agent(input, ctx):
+                return "Hello."
+
+            experiment = define_experiment(agent=agent)
+        """,
+        "evals/one_eval.py": """
+            from evalyard import define_eval
+
+            @define_eval
+            async def test(t):
+                await t.send("Hi.")
+        """,
+    }
+    before = sorted(released.rglob("*"))
+    done = project.write(files).cli("run", env={"EVALYARD_STORE": str(released)}, code=1)
+    assert "upgrade Evalyard" in done.stderr
+    assert sorted(released.rglob("*")) == before
+
+
 def test_a_newer_journal_is_left_alone(released):
     (record,) = released.glob("journal/*/run.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"evalyard_format": 2}))
