@@ -2,49 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar, cast
 
 from evalyard.model.attempt import AttemptResult
-from evalyard.model.base import StoredModel
 from evalyard.model.comparison import Comparison
-from evalyard.model.run import RunRecord, RunStatus
+from evalyard.model.run import RunRecord
 from evalyard.model.summary import ExperimentSummary
+from evalyard.project.plan import Project
 from evalyard.results.analysis.comparison import compare_runs
-from evalyard.results.analysis.summary import summarise
+from evalyard.results.analysis.summary import summarise_experiment
 from evalyard.results.analysis.trends import TrendPoint, trend
+from evalyard.results.store import lineage
 from evalyard.results.store.reader import Results
 from evalyard.results.store.writer import Store
 
 T = TypeVar("T")
 _BATCH = 500
+_WITHOUT_A_WHOLE_RUN = 30
+"""How far back verdicts are looked for in an experiment that has only run in parts."""
 
 
-class CatalogEntry(StoredModel):
-    """A row of `runs` without its list of evals, which may be long."""
+class CatalogEntry(RunRecord):
+    """A run's record without its list of evals, which may be long."""
 
-    run_id: str
-    experiment: str
-    status: RunStatus
-    started_at: datetime
-    ended_at: datetime | None = None
-    git_commit: str | None = None
-    flow_run_url: str | None = None
-    filtered: bool = False
-    reused: int = 0
-    rescored_from: str | None = None
-    replayed: bool | None = None
-    agent: str
-    model: str | None = None
-    description: str | None = None
-    runs: int
+    eval_ids: tuple[str, ...] = ()
 
-    @property
-    def whole(self) -> bool:
-        return self.status == "completed" and not (
-            self.filtered or self.rescored_from or self.replayed
-        )
+    def __hash__(self) -> int:
+        return hash((self.run_id, self.experiment))
 
 
 class Catalog:
@@ -70,25 +55,37 @@ class Catalog:
         fresh._kept = {
             (read, name): value
             for (read, name), value in self._kept.items()
-            if fresh.experiments.get(name) == self.experiments[name]
-            and all(entry.status != "running" for entry in self.experiments[name])
+            if fresh.stored.get(name) == self.stored[name]
+            and all(entry.status != "running" for entry in self.stored[name])
         }
         self.results.close()
         return fresh
 
+    @property
+    def project(self) -> Project | None:
+        """`None` for a store that is viewed without its project's files."""
+        scope = self.results.store.scope
+        return scope.project if scope and isinstance(scope.project, Project) else None
+
     @cached_property
-    def experiments(self) -> dict[str, list[CatalogEntry]]:
-        """Each experiment's runs, oldest first."""
-        query = (
-            f"select {', '.join(CatalogEntry.model_fields)} from runs order by experiment, run_id"
-        )
+    def stored(self) -> dict[str, list[CatalogEntry]]:
+        """Each experiment's runs, oldest first, whatever `last` is."""
+        query = "select * exclude (eval_ids) from runs order by experiment, run_id"
         found = defaultdict(list)
         for row in self.results.rows(query):
             found[row["experiment"]].append(CatalogEntry.model_validate(row))
-        return {
-            name: max(entries[-(self._last or 0) :], current(entries), key=len)
-            for name, entries in found.items()
-        }
+        return dict(found)
+
+    @cached_property
+    def experiments(self) -> dict[str, list[CatalogEntry]]:
+        """Those of the stored runs that have pages: the `last`, and all that verdicts come from."""
+        found = {}
+        for name, entries in self.stored.items():
+            kept = set(entries[-(self._last or 0) :])
+            for head in heads(entries):
+                kept.update(current(entries, head))
+            found[name] = [entry for entry in entries if entry in kept]
+        return found
 
     @cached_property
     def entries(self) -> dict[tuple[str, str], CatalogEntry]:
@@ -107,10 +104,14 @@ class Catalog:
 
     def count_runs(self) -> int:
         """How many the store holds, whatever `last` is."""
-        return len(self.results.execute("select distinct run_id from runs").fetchall())
+        return len({entry.run_id for entries in self.stored.values() for entry in entries})
 
     def record(self, entry: CatalogEntry) -> RunRecord:
         return self.results.runs(entry.experiment, entry.run_id)[0]
+
+    def eval_ids(self, entry: CatalogEntry) -> Sequence[str]:
+        """The evals that the run may have attempts of."""
+        return [entry.bisection.eval_id] if entry.bisection else self.record(entry).eval_ids
 
     def kept(self, read: Callable[["Catalog", str], T], experiment: str) -> T:
         """What `read` gives for this experiment, read again only once its runs have changed."""
@@ -122,7 +123,7 @@ class Catalog:
         self, entry: CatalogEntry, eval_ids: Sequence[str]
     ) -> Iterator[list[AttemptResult]]:
         """The whole attempts of each of these evals in turn, read a batch at a time."""
-        size = max(1, _BATCH // entry.runs)
+        size = max(1, _BATCH // entry.settings.runs)
         for batch in (eval_ids[at : at + size] for at in range(0, len(eval_ids), size)):
             found: dict[str, list[AttemptResult]] = {eval_id: [] for eval_id in batch}
             for result in self.results.attempts(entry.run_id, entry.experiment, batch):
@@ -130,12 +131,37 @@ class Catalog:
             yield from found.values()
 
     def _summary(self, entry: CatalogEntry) -> ExperimentSummary:
-        return summarise(self.results, entry.run_id, entry.experiment).experiments[0]
+        results = self.results.of(entry.experiment)
+        return summarise_experiment(results, self.record(entry), trends=True).summary
 
     def _comparison(self, a: CatalogEntry, b: CatalogEntry) -> Comparison:
         return compare_runs(self.results, self.record(a), self.record(b))
 
 
-def current(entries: list[CatalogEntry]) -> list[CatalogEntry]:
-    """The newest whole run and those after it."""
-    return entries[max((at for at, entry in enumerate(entries) if entry.whole), default=0) :]
+def latest(entries: Sequence[CatalogEntry]) -> CatalogEntry:
+    """The run that stands for an experiment: its newest, unless that only searched for a commit."""
+    return next((entry for entry in reversed(entries) if not entry.bisection), entries[-1])
+
+
+def heads(entries: Sequence[CatalogEntry]) -> list[CatalogEntry]:
+    """The latest run and, if that is another, the newest in which the base branch's agent ran.
+
+    A replay, a rescoring or a run on a branch must not hide what happened last night.
+    """
+    last = latest(entries)
+    on_base = (one for one in reversed(entries) if one.is_history and lineage.on_base(one, last))
+    return list(dict.fromkeys([last, next(on_base, last)]))
+
+
+def history(entries: Sequence[CatalogEntry], run: CatalogEntry) -> list[CatalogEntry]:
+    """The earlier runs that this one rests on, oldest first."""
+    return [one for one in entries if one.run_id < run.run_id and lineage.precedes(one, run)]
+
+
+def current(entries: Sequence[CatalogEntry], run: CatalogEntry) -> list[CatalogEntry]:
+    """The run and its history back to the newest whole run, oldest first."""
+    runs = [*history(entries, run), run]
+    whole = [at for at, entry in enumerate(runs) if entry.is_whole]
+    if whole:
+        return runs[whole[-1] :]
+    return runs[-_WITHOUT_A_WHOLE_RUN:]

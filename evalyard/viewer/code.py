@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexer import Lexer
-from pygments.lexers import get_lexer_for_filename
+from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
 from evalyard.model.evidence import AssertionResult, FileChange
@@ -20,8 +20,11 @@ from evalyard.runtime.terminal import printable
 
 HIGHLIGHTED_CHARACTERS = 50_000
 """Of one source file or one attempt's diff. The rest is plain, since lexing is slow."""
+HIGHLIGHTED_BLOCK = 10_000
 CONTEXT_LINES = 25
 _HUNK = re.compile(r"^(@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@.*)\n", re.MULTILINE)
+_LANGUAGES = {"python", "py", "json", "bash", "sh", "javascript", "js", "typescript", "ts", "sql"}
+_LANGUAGES |= {"go", "rust", "yaml", "toml", "diff", "css"}
 _TONES = {"+": "added", "-": "deleted"}
 
 
@@ -29,6 +32,7 @@ class SourceLine(NamedTuple):
     number: int
     html: Markup
     results: Sequence[AssertionResult]
+    errored: bool = False
 
 
 Stretch = tuple[bool, list[SourceLine]]
@@ -48,17 +52,20 @@ class Patch(NamedTuple):
     lines: list[PatchLine]
 
 
-def annotated(path: str, text: str, assertions: Sequence[AssertionResult]) -> list[Stretch]:
+def annotated(
+    path: str, text: str, assertions: Sequence[AssertionResult], error_line: int | None = None
+) -> list[Stretch]:
     """A file with its results on their lines, in stretches that are near a result or not."""
     results = defaultdict(list)
     for assertion in assertions:
         if assertion.loc:
             results[assertion.loc.line].append(assertion)
     reach = range(-CONTEXT_LINES, CONTEXT_LINES + 1)
-    near = {line + offset for line in results or [CONTEXT_LINES] for offset in reach}
+    marked = [*results, error_line] if error_line else list(results)
+    near = {line + offset for line in marked or [CONTEXT_LINES] for offset in reach}
     plain = printable(text).removesuffix("\n").split("\n")
     lines = (
-        SourceLine(number, html, results.get(number, ()))
+        SourceLine(number, html, results.get(number, ()), number == error_line)
         for number, html in enumerate(_highlighted(path, plain, len(text)), start=1)
     )
     return [(shown, list(run)) for shown, run in groupby(lines, lambda line: line.number in near)]
@@ -67,9 +74,18 @@ def annotated(path: str, text: str, assertions: Sequence[AssertionResult]) -> li
 def patches(files: Sequence[FileChange]) -> Iterator[Patch]:
     size = 0
     for file in files:
-        text = printable(file.patch or "")
+        # Lines that differ only in how they end would look the same.
+        text = printable((file.patch or "").replace("\r\n", "␍\n"))
         size += len(text)
         yield Patch(file, list(_patch_lines(file.path, text, size)))
+
+
+def highlighted_block(language: str, code: str) -> Markup:
+    """A reply's block of code, under the name that its fence gives its language."""
+    lexer = _lexer_named(language) if len(code) <= HIGHLIGHTED_BLOCK else None
+    if lexer is None:
+        return escape(code)
+    return Markup(highlight(code, lexer, HtmlFormatter(nowrap=True)))
 
 
 def _patch_lines(path: str, text: str, size: int) -> Iterator[PatchLine]:
@@ -97,6 +113,14 @@ def _highlighted(path: str, lines: list[str], size: int) -> list[Markup]:
         return [escape(line) for line in lines]
     html = highlight("\n".join(lines) + "\n", lexer, HtmlFormatter(nowrap=True))
     return [Markup(line) for line in html.split("\n")[: len(lines)]]
+
+
+@lru_cache(maxsize=256)
+def _lexer_named(language: str) -> Lexer | None:
+    """Only common languages, since an agent chooses it and some rare lexers backtrack badly."""
+    if language.lower() not in _LANGUAGES:
+        return None
+    return get_lexer_by_name(language, stripnl=False)
 
 
 @lru_cache(maxsize=256)

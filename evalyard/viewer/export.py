@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evalyard.model.errors import UsageError
-from evalyard.viewer.catalog import Catalog, CatalogEntry
-from evalyard.viewer.pages import attempt, compare, experiment, overview, run
-from evalyard.viewer.pages.page import Page
+from evalyard.viewer import search
+from evalyard.viewer.catalog import Catalog
+from evalyard.viewer.pages import attempt, compare, evals, experiment, overview, ranking, run
+from evalyard.viewer.pages.page import Asset, Page
 from evalyard.viewer.rendering import STATIC, Renderer
 
 MOST_ATTEMPTS = 250_000
@@ -58,11 +59,18 @@ def _files(folder: Path) -> set[str]:
 def _write(catalog: Catalog, renderer: Renderer, draft: Path) -> None:
     only_served = shutil.ignore_patterns("label.js")
     shutil.copytree(STATIC, draft / "static", ignore=only_served, copy_function=shutil.copyfile)
-    for page in _every_page(catalog):
-        for language in renderer.languages:
-            file = draft / language.prefix / page.path
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(renderer.render(page, language), encoding="utf-8")
+    for found in _everything(catalog):
+        if isinstance(found, Asset):
+            _save(draft / found.path, found.content)
+        else:
+            for language in renderer.languages:
+                html = renderer.render(found, language)
+                _save(draft / language.prefix / found.path, html.encode())
+
+
+def _save(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)
 
 
 def _publish(draft: Path, folder: Path, earlier: set[str]) -> None:
@@ -81,22 +89,25 @@ def _publish(draft: Path, folder: Path, earlier: set[str]) -> None:
     (folder / MANIFEST).write_text("\n".join(sorted(written)), encoding="utf-8")
 
 
-def _every_page(catalog: Catalog) -> Iterator[Page]:
+def _everything(catalog: Catalog) -> Iterator[Page | Asset]:
     yield overview.page(catalog)
     yield compare.choice_page(catalog)
     yield from (experiment.page(catalog, name) for name in catalog.experiments)
+    yield from (ranking.page(catalog, run_id) for run_id in ranking.ranked_runs(catalog))
     comparisons = dict.fromkeys(compare.suggested(catalog))
+    eval_ids: set[str] = set()
     for entry in catalog.entries.values():
-        yield run.page(catalog, entry)
-        yield from _attempt_pages(catalog, entry)
+        yield (page := run.page(catalog, entry))
+        yield from (run.slices_page(catalog, entry, by) for by in page.context.get("slices", ()))
+        yield search.words(catalog.results, entry, None)
+        eval_ids.update(own := catalog.eval_ids(entry))
+        for attempts in catalog.attempts(entry, own):
+            yield from (attempt.page(catalog, result, attempts) for result in attempts)
+            yield from attempt.assets(attempts)
         if previous := run.previous(catalog, entry):
             comparisons[previous, entry] = None
+    yield from evals.pages(catalog, list(eval_ids))
     for a, b in comparisons:
-        yield compare.page(catalog, a, b)
-        changed = [change.eval_id for change in compare.listed(catalog.comparison(a, b))]
+        yield (page := compare.page(catalog, a, b))
+        changed = [one.eval_id for one in (*page.context["changes"], *page.context["shifts"])]
         yield from compare.pair_pages(catalog, a, b, changed)
-
-
-def _attempt_pages(catalog: Catalog, entry: CatalogEntry) -> Iterator[Page]:
-    for attempts in catalog.attempts(entry, catalog.record(entry).eval_ids):
-        yield from (attempt.page(catalog, result, attempts) for result in attempts)

@@ -2,10 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
+
+from markupsafe import Markup
 
 from evalyard.results.analysis import wording
 from evalyard.runtime.secrets import clip
+from evalyard.runtime.terminal import printable
 
 UNKNOWN = "–"
 LONGEST_TEXT = 1_000_000
@@ -43,6 +47,30 @@ def decimal(score: float) -> str:
     return f"{score:.3f}".removesuffix("0")
 
 
+def amount(value: float | None, sign: str = "") -> str:
+    """A score, in any unit."""
+    return UNKNOWN if value is None else wording.amount(value, sign)
+
+
+def chance(p_value: float | None) -> str:
+    return UNKNOWN if p_value is None else f"p {wording.chance(p_value)}"
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """The points of a line in a box of 100 by 20. It starts at 0, so that noise looks flat."""
+    low = min(0, *values)
+    height = max(0, *values) - low or 1
+    step = 100 / (len(values) - 1)
+    return " ".join(
+        f"{at * step:.1f},{20 - (value - low) / height * 20:.1f}" for at, value in enumerate(values)
+    )
+
+
+def breakable(name: str) -> Markup:
+    """An id that wraps after its slashes, and not inside a word or a number."""
+    return Markup("/<wbr>").join(printable(name).split("/"))
+
+
 def utc(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
@@ -70,4 +98,7 @@ def _text(value: object, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
 
 
-FILTERS = (percent, money, duration, number, decimal, utc, share, pretty, gist)
+FILTERS = (
+    *(percent, money, duration, number, decimal, amount, chance),
+    *(sparkline, breakable, utc, share, pretty, gist),
+)

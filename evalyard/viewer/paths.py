@@ -6,6 +6,7 @@ from typing import Protocol
 
 OVERVIEW = "index.html"
 COMPARISONS = "compare/index.html"
+EVALS = "evals/"
 
 _PLAIN = re.compile(r"[a-z0-9_][a-z0-9_/-]{0,79}")
 _OTHER = re.compile(r"[^a-z0-9]+")
@@ -42,8 +43,32 @@ def run(part: Part) -> str:
     return f"{run_folder(part)}index.html"
 
 
+def ranking(run_id: str) -> str:
+    return f"runs/{slug(run_id)}/index.html"
+
+
+def slices(part: Part, by: str) -> str:
+    return f"slices/{part_name(part)}/{slug(by)}/index.html"
+
+
+def words(part: Part) -> str:
+    return f"{run_folder(part)}words.js"
+
+
+def flow_run(part: Part) -> str:
+    return f"{run_folder(part)}flow.html"
+
+
+def eval_page(eval_id: str) -> str:
+    return f"{EVALS}{slug(eval_id)}/index.html"
+
+
+def eval_folder(part: Part, eval_id: str) -> str:
+    return f"{run_folder(part)}{slug(eval_id)}/"
+
+
 def attempt(part: Part, eval_id: str, number: int) -> str:
-    return f"{run_folder(part)}{slug(eval_id)}/{number}.html"
+    return f"{eval_folder(part, eval_id)}{number}.html"
 
 
 def comparison(a: Part, b: Part) -> str:

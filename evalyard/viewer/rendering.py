@@ -10,10 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from evalyard.results.analysis.wording import comparison_sentences, summary_sentences
+from evalyard.results.analysis import wording
+from evalyard.results.analysis.judged import question_of
 from evalyard.runtime.terminal import printable
-from evalyard.viewer import charts, formats, paths, tones
+from evalyard.scoring.turns import last_error
+from evalyard.viewer import attachments, charts, flow_links, formats, paths, tones
 from evalyard.viewer.language import Language, languages
+from evalyard.viewer.markdown import markdown
 from evalyard.viewer.pages.page import Page
 
 STATIC = Path(__file__).parent / "static"
@@ -54,15 +57,20 @@ def _environment(language: Language, other: Language, name: str) -> Environment:
     )
     environment.install_gettext_callables(language.gettext, None, newstyle=True)  # type: ignore[attr-defined]
     environment.policies["json.dumps_function"] = lambda value, **_: to_json(value).decode()
-    environment.filters |= {one.__name__: one for one in (*formats.FILTERS, *tones.FILTERS)}
+    filters = (*formats.FILTERS, *tones.FILTERS, markdown, question_of, last_error)
+    environment.filters |= {one.__name__: one for one in filters}
     environment.filters |= {
         "term": language.term,
         "digest": lambda content: crc32(content.encode()),
-        "summary_sentences": partial(summary_sentences, words=language.words),
-        "comparison_sentences": partial(comparison_sentences, words=language.words),
+        "summary_sentences": partial(wording.summary_sentences, words=language.words),
+        "comparison_sentences": partial(wording.comparison_sentences, words=language.words),
+        "bisection_sentences": partial(wording.bisection_sentences, words=language.words),
+        "span": partial(wording.span, words=language.words),
     }
+    environment.tests["judged"] = lambda check: bool(check.judgement or check.rationale)
     environment.globals |= {"language": language, "other_language": other, "project_name": name}
     environment.globals |= {"paths": paths, "charts": charts, "policy": POLICY}
+    environment.globals |= {"attachments": attachments, "flow_links": flow_links}
     return environment
 
 

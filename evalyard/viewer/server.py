@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import uvicorn
@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -19,7 +19,7 @@ from evalyard.results.store.writer import Store
 from evalyard.viewer import paths, routes
 from evalyard.viewer.catalog import Catalog
 from evalyard.viewer.labelling import LabelQueue
-from evalyard.viewer.pages.page import NotFound, Page
+from evalyard.viewer.pages.page import Asset, Elsewhere, NotFound, Page
 from evalyard.viewer.rendering import POLICY, STATIC, Renderer
 
 HOST = "127.0.0.1"
@@ -35,7 +35,7 @@ _HEADERS = [
 
 def serve(store: Store, renderer: Renderer, port: int | None, ready: Callable[[str], None]) -> None:
     """Serves until interrupted. `ready` gets the address once connections are accepted."""
-    site = _Site(store, renderer)
+    site = Site(store, renderer)
     app = Starlette(
         routes=[
             Mount("/static", StaticFiles(directory=STATIC)),
@@ -65,7 +65,9 @@ def _listen(port: int | None) -> socket.socket:
         ) from None
 
 
-class _Site:
+class Site:
+    """Answers requests one at a time, from the store as it is at that moment."""
+
     def __init__(self, store: Store, renderer: Renderer) -> None:
         self._store = store
         self._renderer = renderer
@@ -82,21 +84,25 @@ class _Site:
         return PlainTextResponse(self._store.stamp())
 
     def page(self, request: Request) -> Response:
-        return self.respond(request.path_params["path"])
+        return self.respond(request.path_params["path"], request.query_params.getlist("word"))
 
-    def respond(self, path: str) -> Response:
+    def respond(self, path: str, words: Sequence[str] = ()) -> Response:
         if not path or path.endswith("/"):
             path += "index.html"
         english, chinese = self._renderer.languages
         language = chinese if path.startswith(chinese.prefix) else english
         with self._turn:
-            page, status = self._find(path.removeprefix(language.prefix))
-            return HTMLResponse(self._renderer.render(page, language, self._catalog.stamp), status)
+            found, status = self._find(path.removeprefix(language.prefix), words)
+            if isinstance(found, Asset):
+                return Response(found.content, media_type=found.media_type)
+            if isinstance(found, Elsewhere):
+                return RedirectResponse(found.url)
+            return HTMLResponse(self._renderer.render(found, language, self._catalog.stamp), status)
 
-    def _find(self, path: str) -> tuple[Page, int]:
+    def _find(self, path: str, words: Sequence[str]) -> tuple[Page | Asset | Elsewhere, int]:
         try:
             self._catalog = self._catalog.refreshed()
-            return routes.find(self._catalog, path), 200
+            return routes.find(self._catalog, path, words), 200
         except NotFound:
             return Page(path, "problem", {"problem": None}), 404
         except StoreError as error:

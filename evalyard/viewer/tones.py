@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.comparison import Comparison
 from evalyard.model.evidence import AssertionResult
+from evalyard.model.summary import ExperimentSummary
 from evalyard.reporters.failure import culprits
 
 ATTEMPT_STATES = ("passed", "failed", "errored", "skipped", "scored_only", "stopped")
@@ -39,4 +40,16 @@ def movement(change: Comparison) -> str:
     return "regressed" if regressed and change.verdict != "worse" else change.verdict
 
 
-FILTERS = (state, tone, gravest, culprit, movement)
+def change(summary: ExperimentSummary) -> str | None:
+    """How a run did against its base, its history or the run before, whichever it was held to."""
+    run = summary.run
+    if run.base:
+        return run.base.verdict
+    if run.findings and run.findings.suite_dropped:
+        return "below_its_history"
+    if summary.change:
+        return movement(summary.change)
+    return "regressed" if summary.regressed else None
+
+
+FILTERS = (state, tone, gravest, culprit, movement, change)

@@ -1,16 +1,20 @@
 """An attempt's turns as the steps that a reader follows: a call and its result are one."""
 
+import json
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from evalyard.model import events
+from evalyard.model.command import CommandRecord
 from evalyard.model.evidence import ToolCall, TurnRecord
 from evalyard.scoring.calls import CallPairing, SubagentCall
+from evalyard.viewer import markdown
+from evalyard.viewer.attachments import Attachment, attached, images_in
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Step:
     """Two steps are equal when they say the same, whatever their ids and times."""
 
@@ -21,24 +25,45 @@ class Step:
     output: Any = None
     status: str | None = None
     labels: Sequence[str] = ()
-    """A prompt's attachments and chosen options, or the options of a question."""
-    number: int = field(default=0, compare=False)
-    turn: int = field(default=0, compare=False)
-    call_id: str | None = field(default=None, compare=False)
-    opens: TurnRecord | None = field(default=None, compare=False)
+    """A prompt's chosen options, or the options of a question."""
+    files: Sequence[Attachment] = ()
+    number: int = 0
+    turn: int = 0
+    call_id: str | None = None
+    opens: TurnRecord | None = None
+    command: CommandRecord | None = None
+    is_markdown: bool = False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Step) and self._said() == other._said()
+
+    def _said(self) -> tuple[object, ...]:
+        values = _exactly([self.input, self.output])
+        return self.kind, self.text, self.name, self.status, values, [*self.labels, *self.files]
 
 
-def steps(turns: Sequence[TurnRecord]) -> list[Step]:
+def steps(turns: Sequence[TurnRecord], commands: Sequence[CommandRecord] = ()) -> list[Step]:
+    """The eval's own `commands` go between the turns, by their times."""
     tools = _calls(turns, ToolCall, events.ActionCalled, events.ActionResult)
     subagents = _calls(turns, SubagentCall, events.SubagentCalled, events.SubagentCompleted)
+    waiting = deque(sorted(commands, key=lambda one: one.started_at))
     found: list[Step] = []
     for record in turns:
+        while waiting and waiting[0].started_at < record.started_at:
+            found.append(_command(waiting.popleft()))
         calls = tools[record.session], subagents[record.session]
         own = [_step(event, *calls) for event in record.turn.events]
         data = None if record.turn.data is None else Step("data", output=record.turn.data)
         for step in filter(None, (_prompt(record), *own, data)):
-            step.number, step.turn = len(found) + 1, record.index
+            step.turn = record.index
+            step.files = step.files or images_in([step.text, step.output])
             found.append(step)
+    found += map(_command, waiting)
+    room = markdown.LONGEST_TRANSCRIPT
+    for number, step in enumerate(found, start=1):
+        step.number = number
+        if step.kind == "assistant" and room > 0 and markdown.looks_like_markdown(step.text):
+            step.is_markdown, room = True, room - len(step.text)
     return found
 
 
@@ -55,7 +80,7 @@ def first_different_calls(a: Sequence[Step], b: Sequence[Step]) -> tuple[int, in
     """
     places = [[at for at, step in enumerate(side) if step.call_id] for side in (a, b)]
     calls = [
-        [(side[at].name, side[at].input) for at in found]
+        [(side[at].name, _exactly(side[at].input)) for at in found]
         for side, found in zip((a, b), places, strict=True)
     ]
     if calls[0] == calls[1]:
@@ -64,11 +89,22 @@ def first_different_calls(a: Sequence[Step], b: Sequence[Step]) -> tuple[int, in
     return [*places[0], len(a)][shared], [*places[1], len(b)][shared]
 
 
+def _exactly(value: Any) -> str:
+    """Python takes `true` and `1` for equal, and a tool may not."""
+    return json.dumps(value, sort_keys=True, default=str)
+
+
+def _command(record: CommandRecord) -> Step:
+    status = "completed" if record.exit_code == 0 else "failed"
+    output = [record.exit_code, record.stdout, record.stderr]
+    return Step("command", record.command, output=output, status=status, command=record)
+
+
 def _prompt(record: TurnRecord) -> Step:
-    files = [file.filename or file.mime_type for file in record.input.files or ()]
+    files = [attached(file) for file in record.input.files or ()]
     answers = record.input.responses or ()
     choices = [f"✓ {answer.option_id}" for answer in answers if answer.option_id]
-    return Step("user", record.input.text, labels=files + choices, opens=record)
+    return Step("user", record.input.text, labels=choices, files=files, opens=record)
 
 
 def _calls(turns: Sequence[TurnRecord], *kind: Any) -> dict[int, deque[ToolCall]]:

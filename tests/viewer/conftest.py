@@ -6,9 +6,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from evalyard.results.store.writer import Store
+from evalyard.viewer.catalog import Catalog
 from tests.browser import PATIENCE_MS, chromium
 from tests.support import Project
-from tests.viewer import shop
+from tests.viewer import nights, shop
 from tests.viewer.sites import viewing
 
 CONFIG = """
@@ -80,6 +81,18 @@ def served(shop_project):
 def export_folder(shop_project):
     shop_project.cli("view", "--out", "public/evals", "--last", 3)
     return shop_project.root / "public" / "evals"
+
+
+@pytest.fixture(scope="session")
+def nightly(tmp_path_factory):
+    """The viewer of the store in `nights`, whose project no longer has the experiment `smoke`."""
+    project = Project(tmp_path_factory.mktemp("nights")).write({"evalyard_config.py": CONFIG})
+    store = Store(str(project.root / ".evalyard"))
+    nights.write(store)
+    names = {*Catalog(store).stored, "cost"} - {"smoke", "cost/cheap", "cost/dear"}
+    project.write({f"experiments/{name}.py": "" for name in names})
+    with viewing(project) as url:
+        yield url
 
 
 class Silent(SimpleHTTPRequestHandler):

@@ -77,7 +77,7 @@ def _record(night, experiment, eval_ids, **settings):
         filtered=night == NIGHTS,
         settings=settings,
         git_commit=f"{night * 104729 + 0x5E1F00D1:x}",
-        flow_run_url=f"http://127.0.0.1:4200/runs/flow-run/{night}",
+        flow_run_url=f"https://prefect.example/runs/flow-run/{night}",
     )
 
 

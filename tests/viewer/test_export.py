@@ -46,7 +46,7 @@ def test_transcripts_that_differ_in_wording_also_show_where_their_calls_do(store
     write(store, tmp_path / "site")
     page = (tmp_path / "site/compare/r1/baseline/r2/baseline/orders~late/index.html").read_text()
     marks = re.findall(r'id="(difference|calls|[ab]-\d)"', page)
-    assert marks == ["difference", "a-3", "b-3", "calls", "a-4", "b-4"]
+    assert marks == ["a-1", "b-1", "difference", "a-2", "a-3", "b-2", "b-3", "calls", "a-4", "b-4"]
 
 
 @pytest.mark.parametrize("out", ["notes", "notes/index.html", "notes/index.html/below"])

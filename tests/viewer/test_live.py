@@ -20,11 +20,17 @@ def test_a_run_is_followed_from_an_empty_store_to_its_end(tab, project, store):
         expect(tab.locator("tbody")).to_contain_text("running")
 
         tab.goto(f"{url}runs/r1/baseline/")
-        tab.get_by_role("searchbox").press_sequentially("t")
+        tab.get_by_role("searchbox").press_sequentially("two")
         writer.append(attempt("two", outcome="failed"))
-        expect(tab.locator("#grid-body .badge")).to_have_text(["failed", "incomplete"])
-        tab.keyboard.type("h")
-        expect(tab.locator("#grid-body th")).to_have_text(["three"])
+        expect(tab.locator("#grid-body .badge")).to_have_text(["failed"])
+        tab.keyboard.type("x")
+        expect(tab.get_by_role("searchbox")).to_have_value("twox")
+
+        tab.goto(f"{url}runs/r1/baseline/")
+        tab.locator("h1").select_text()
+        writer.append(attempt("two", outcome="skipped"))
+        tab.get_by_role("button", name="Show them").click()
+        expect(tab.locator("#grid-body .badge")).to_have_text(["passed", "skipped", "incomplete"])
 
         assert tab.goto(f"{url}runs/r1/baseline/three/0.html").status == 404
         writer.append(attempt("three"))
@@ -37,7 +43,7 @@ def test_a_run_is_followed_from_an_empty_store_to_its_end(tab, project, store):
         tab.wait_for_event("request")
         expect(tab.locator("#untouched")).to_be_visible()
         tab.goto(url)
-        expect(tab.locator("tbody").first).to_contain_text("2 passed · 1 failed")
+        expect(tab.locator("tbody").first).to_contain_text("2 passed · 1 skipped")
 
 
 def test_a_long_grid_comes_in_pages_and_is_searched_whole(tab, project, store):
@@ -57,7 +63,7 @@ def test_a_real_run_is_shown(tab, project):
     project.cli("run")
     with viewing(project) as url:
         tab.goto(url)
-        tab.get_by_role("link", name="baseline").click()
+        tab.get_by_role("link", name="baseline").last.click()
         tab.locator("#grid-body a.cell").first.click()
         expect(tab.locator(".line[data-tone=passed]").first).to_be_visible()
         expect(tab.locator(".step.assistant").first).to_be_visible()

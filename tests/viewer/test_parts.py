@@ -10,12 +10,15 @@ from typing import get_args
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lxml import html
 
 from evalyard import viewer
-from evalyard.model import attempt, comparison, evidence, run, summary, turn
+from evalyard.model import against, attempt, comparison, evidence, run, summary, turn
 from evalyard.model.evidence import AssertionResult, FileChange, Span, TurnRecord
 from evalyard.viewer import code, formats, tones, transcript
+from evalyard.viewer.attention import TROUBLES
 from evalyard.viewer.language import languages
+from evalyard.viewer.markdown import markdown
 from evalyard.viewer.paths import slug
 from evalyard.viewer.standings import MARKS
 from evalyard.viewer.waterfall import waterfall
@@ -100,6 +103,19 @@ def test_calls_are_compared_whatever_is_said_around_them():
     assert transcript.first_different_calls(a, steps_of([*find, say("Hi."), say("Bye.")])) == (3, 4)
 
 
+MARKS_OF_MARKDOWN = ["[", "](", ")", "![", "<", ">", "`", "```", "\n", "|", "-", "#", " ", '"', "*"]
+HOSTILE = ["javascript:x", "https://a.example", "data:image/png;base64,AA", "<img src=x>", "&lt;"]
+
+
+@given(st.lists(st.sampled_from(MARKS_OF_MARKDOWN + HOSTILE), max_size=30).map("".join))
+def test_markdown_gives_only_known_elements_and_web_links(text):
+    known = "div p br hr a em strong s code pre span blockquote ul ol li h4 h5 h6 table thead tbody"
+    for element in html.fromstring(f"<div>{markdown(text)}</div>").iter():
+        assert element.tag in [*known.split(), "tr", "th", "td"]
+        assert set(element.attrib) <= {"href", "title", "rel", "class", "data-align", "start"}
+        assert element.get("href", "https://").startswith(("https://", "mailto:"))
+
+
 def test_a_score_that_cannot_fail_gets_no_tick():
     soft = {"name": "called_tool", "severity": "soft", "status": "passed", "score": 0.5}
     found = [tones.tone(AssertionResult(**soft, threshold=least)) for least in (None, 0, 0.5)]
@@ -127,7 +143,8 @@ def test_every_stored_value_is_translated():
     kinds = [attempt.Outcome, attempt.StopReason, attempt.ErrorKind, attempt.Phase, run.RunStatus]
     kinds += [evidence.CallStatus, evidence.AssertionStatus, evidence.SpanKind, turn.TurnStatus]
     kinds += [summary.Verdict, comparison.ChangeKind, comparison.ChangeVerdict]
-    values = {value for kind in kinds for value in get_args(kind)} | set(MARKS)
+    kinds += [against.BaseVerdict, against.FindingKind, evidence.HiddenTestStatus]
+    values = {value for kind in kinds for value in get_args(kind)} | {*MARKS, *TROUBLES}
     assert [value for value in values if CHINESE.term(value).isascii()] == []
 
 

@@ -20,6 +20,9 @@ DRAWN = {
     "run": "#grid-body a.cell",
     "attempt": "#failure",
     "coding": ".span",
+    "eval": ".turned",
+    "ranking": "#ranking a",
+    "slices": "#slices a",
     "choice": "tbody a",
     "compare": "#changes a",
     "pair": "#difference",
@@ -27,7 +30,7 @@ DRAWN = {
 
 
 def evals_shown(tab):
-    return tab.locator("#grid-body th")
+    return tab.locator("#grid-body th a")
 
 
 @pytest.mark.parametrize("look", LOOKS)
@@ -47,13 +50,15 @@ def test_the_overview_shows_the_reports_figures(tab, served, shop_project):
     reports = json.loads(shop_project.cli("report", LAST, "--json").stdout)["experiments"]
     tab.goto(served)
     expect(tab.locator("h1")).to_have_text("Shop assistant")
-    expect(tab.locator("h2")).to_have_text(["support", "coding"])
+    expect(tab.locator("h2")).to_have_text(["Needs attention", "support", "coding"])
     for report in reports:
+        if report["experiment"] == "support/small":  # Its row is of a later run.
+            continue
         low, high = report["ci95"]
         row = tab.get_by_role("row").filter(has_text=report["experiment"])
         expect(row).to_contain_text(f"{report['pass_rate']:.1%} {low:.1%} – {high:.1%}")
     large = tab.get_by_role("row").filter(has_text="support/large")
-    flow_run = f"http://127.0.0.1:4200/runs/flow-run/{NIGHTS - 1}"
+    flow_run = f"https://prefect.example/runs/flow-run/{NIGHTS - 1}"
     expect(large.get_by_role("link", name="Flow run")).to_have_attribute("href", flow_run)
     large.get_by_role("link", name="worse").click()
     expect(tab).to_have_url(served + SCREENS["compare"])
@@ -94,7 +99,7 @@ def test_the_grid_is_searched_and_filtered_in_its_url(tab, exported):
     tab.get_by_role("searchbox").fill("REFUNDS/")
     tab.reload()
     expect(evals_shown(tab)).to_have_text(["refunds/partial", "refunds/twice"])
-    tab.get_by_role("searchbox").fill("smoke")
+    tab.get_by_role("searchbox").fill("such order: 1024")
     expect(evals_shown(tab)).to_have_text(BROKEN[:5])
     tab.get_by_role("searchbox").fill("nothing like it")
     expect(tab.get_by_text("No eval matches")).to_be_visible()
@@ -125,6 +130,8 @@ def test_an_attempt_says_what_failed_and_shows_the_conversation(tab, served):
     expect(tab.locator("#judges")).to_contain_text("0.00 < 0.70 The reply apologises")
     expect(tab.locator("#phases")).to_contain_text("test 3.4 s")
     tab.get_by_role("button", name="Copy").click()
+    expect(tab.locator(".copied")).to_be_visible()
+    assert tab.evaluate("getSelection().type") != "Range"
     copied = tab.evaluate("navigator.clipboard.readText()")
     assert copied == "evalyard run support/large orders/late"
 
@@ -169,8 +176,9 @@ def test_the_keyboard_alone_gets_everywhere(tab, exported):
         tab.wait_for_url(exported + to)
 
     tab.goto(exported)
-    press("j", "j", "j", "k", "k", "Enter", to="experiments/support~large/index.html")
-    press("/", *"late", "Enter", "Enter", to=SCREENS["attempt"])
+    press("j", "j", "j", "k", "k", "Enter", to=SCREENS["run"])
+    press("u", to="experiments/support~large/index.html")
+    press("/", *"orders/late", "Enter", "Enter", to=SCREENS["attempt"])
     press("]", to=SCREENS["attempt"].replace("0.html", "1.html"))
     tab.keyboard.press("e")
     expect(tab.locator("details.step:not([open])")).to_have_count(0)
@@ -210,6 +218,8 @@ def test_the_theme_follows_the_system_until_it_is_chosen(new_tab, served):
 
 def test_an_export_opens_straight_from_its_folder(tab, export_folder):
     tab.goto((export_folder / "index.html").as_uri())
-    tab.get_by_role("link", name="support/large").click()
+    tab.locator(".members").get_by_role("link", name="support/large").click()
+    tab.get_by_role("searchbox").fill("1024")
+    expect(evals_shown(tab)).to_have_text(BROKEN[:5])
     tab.get_by_role("link", name="orders/late").click()
     expect(tab.locator("#failure")).to_have_css("border-radius", "10px")

@@ -1,11 +1,16 @@
 """Who the server answers, and how."""
 
+import socket
 from urllib.parse import urlsplit
 
 import httpx
 import psutil
 import pytest
 
+from evalyard.viewer import export
+from evalyard.viewer.catalog import Catalog
+from evalyard.viewer.rendering import Renderer
+from evalyard.viewer.server import Site
 from tests.store.samples import attempt, run
 from tests.viewer.shop import save
 from tests.viewer.sites import RUN, SCREENS, viewing
@@ -52,6 +57,20 @@ def test_a_path_that_names_nothing_is_not_found(client, path):
 def test_a_port_in_use_is_a_usage_error(shop_project, served):
     port = urlsplit(served).port
     assert f"listen on port {port}" in shop_project.cli("view", "--port", port, code=2).stderr
+
+
+def test_a_link_to_a_local_prefect_server_is_never_dead(store, tmp_path):
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{server.getsockname()[1]}/runs/flow-run/1"
+        save(store, run(flow_run_url=address), [attempt()])
+        site = Site(store, Renderer(None))
+        assert b'href="runs/r1/baseline/flow.html"' in site.respond("").body
+        assert b"evalyard server start" in site.respond("runs/r1/baseline/flow.html").body
+        server.listen()
+        assert site.respond("runs/r1/baseline/flow.html").headers["location"] == address
+    export.export(Catalog(store), Renderer(None), tmp_path / "site")
+    assert "Flow run" not in (tmp_path / "site/index.html").read_text()
 
 
 def test_a_damaged_file_is_named(project, store):

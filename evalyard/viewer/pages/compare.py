@@ -6,10 +6,13 @@ from statistics import fmean
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.comparison import Comparison, EvalChange
-from evalyard.viewer import paths, transcript
-from evalyard.viewer.catalog import Catalog, CatalogEntry, current
+from evalyard.results.store import lineage
+from evalyard.viewer import code, paths, transcript
+from evalyard.viewer.catalog import Catalog, CatalogEntry, current, history, latest
+from evalyard.viewer.causes import shifts
 from evalyard.viewer.pages.overview import groups
 from evalyard.viewer.pages.page import Page
+from evalyard.viewer.tones import culprit
 
 LISTED = 200
 """How many evals of each kind of change are listed."""
@@ -21,23 +24,35 @@ def choice_page(catalog: Catalog) -> Page:
 
 
 def suggested(catalog: Catalog) -> Iterator[tuple[CatalogEntry, CatalogEntry]]:
-    """Each experiment's last two whole runs, then a group's first experiment against the rest."""
-    for entries in catalog.experiments.values():
-        fresh = [entry for entry in entries if entry.whole and not entry.reused]
-        if len(fresh) > 1:
-            yield fresh[-2], fresh[-1]
+    """Each experiment's last whole run and its previous, then a group's first and the rest."""
+    standing = {}
+    for name, entries in catalog.experiments.items():
+        runs = current(entries, latest(entries))
+        standing[name] = last = runs[0] if runs[0].is_whole else runs[-1]
+        before = lineage.previous(last, reversed(history(entries, last)))
+        if before and last.is_whole:
+            yield catalog.entries[before.run_id, name], last
     for names in groups(catalog).values():
-        first, *others = (current(catalog.experiments[name])[0] for name in names)
+        first, *others = (standing[name] for name in names)
         yield from ((first, other) for other in others)
 
 
 def page(catalog: Catalog, a: CatalogEntry, b: CatalogEntry) -> Page:
     comparison = catalog.comparison(a, b)
-    context = {"a": a, "b": b, "comparison": comparison, "changes": listed(comparison)}
+    known = {*comparison.different_rows, *(change.eval_id for change in comparison.changes)}
+    shifted = [one for one in shifts(catalog.results, a, b) if one.eval_id not in known]
+    context = {
+        "a": a,
+        "b": b,
+        "comparison": comparison,
+        "changes": _listed(comparison),
+        "shifts": shifted[:LISTED],
+        "unlisted_shifts": len(shifted[LISTED:]),
+    }
     return Page(paths.comparison(a, b), "compare", context)
 
 
-def listed(comparison: Comparison) -> list[EvalChange]:
+def _listed(comparison: Comparison) -> list[EvalChange]:
     kinds = groupby(comparison.changes, lambda change: change.kind)
     return [change for _, changes in kinds for change in islice(changes, LISTED)]
 
@@ -50,7 +65,7 @@ def pair_pages(
     for eval_id, before, after in sides:
         if before and after:
             results = _most_telling(before, after)
-            steps = [transcript.steps(result.turns) for result in results]
+            steps = [transcript.steps(result.turns, result.commands) for result in results]
             shared = transcript.first_difference(*steps)
             calls = transcript.first_different_calls(*steps)
             context = {
@@ -59,15 +74,24 @@ def pair_pages(
                 "results": results,
                 "steps": steps,
                 "shared": shared,
+                "patches": _different_patches(*results),
                 "calls": None if calls == (shared, shared) else calls,
             }
             yield Page(paths.pair(a, b, eval_id), "pair", context)
 
 
+def _different_patches(a: AttemptResult, b: AttemptResult) -> list[list[code.Patch]]:
+    """Each side's changes to files that the other side did not make."""
+    return [
+        list(code.patches([file for file in one.diff or () if file not in others]))
+        for one, others in ((a, set(b.diff or ())), (b, set(a.diff or ())))
+    ]
+
+
 def _most_telling(
     before: list[AttemptResult], after: list[AttemptResult]
 ) -> tuple[AttemptResult, AttemptResult]:
-    """An attempt from each side that shows the change: a pass beside one that is none."""
+    """An attempt from each side that shows the change: they end differently if any do."""
 
     def share(attempts: list[AttemptResult]) -> float:
         return fmean([one.outcome == "passed" for one in attempts if one.purpose == "planned"])
@@ -79,5 +103,17 @@ def _most_telling(
 
     good, bad = ("passed", "failed", "errored"), ("failed", "errored", "passed")
     if share(after) <= share(before):
-        return pick(before, good), pick(after, bad)
-    return pick(before, bad), pick(after, good)
+        picked = pick(before, good), pick(after, bad)
+    else:
+        picked = pick(before, bad), pick(after, good)
+    planned = (
+        {_ending(one): one for one in reversed(side) if one.outcome and one.purpose == "planned"}
+        for side in (before, after)
+    )
+    pairs = (picked, *product(*(side.values() for side in planned)))
+    return next(((x, y) for x, y in pairs if _ending(x) != _ending(y)), picked)
+
+
+def _ending(result: AttemptResult) -> tuple[object, ...]:
+    check = culprit(result)
+    return result.outcome, result.error_kind, check and (check.source or check.name)

@@ -1,37 +1,48 @@
-"""Each group's experiments side by side."""
+"""What needs attention, and then each group's experiments side by side."""
 
-from collections import Counter, defaultdict
-from typing import NamedTuple, get_args
+from collections import defaultdict
+from typing import NamedTuple
 
-from evalyard.model.comparison import Comparison
-from evalyard.model.summary import Verdict
+from evalyard.model.summary import ExperimentSummary
+from evalyard.project.discovery import experiment_files
 from evalyard.results.analysis.trends import TrendPoint
-from evalyard.viewer import paths, standings
-from evalyard.viewer.catalog import Catalog, CatalogEntry, current
+from evalyard.viewer import attention, paths
+from evalyard.viewer.catalog import Catalog, history, latest
 from evalyard.viewer.pages.page import Page
-from evalyard.viewer.pages.run import previous
+from evalyard.viewer.pages.ranking import ranked_runs
 
 
 class GroupMember(NamedTuple):
-    """An experiment. `point`, `change` and `dropped` are of its last whole run with a rate."""
+    """An experiment. Its row shows nothing but `summary`, which is of its latest run."""
 
-    name: str
-    latest: CatalogEntry
-    point: TrendPoint
-    history: list[TrendPoint]
-    evals: dict[str, standings.Standing]
-    verdicts: dict[Verdict, int]
-    change: Comparison | None
-    dropped: bool
-    """`--confirm` found the whole suite below its history."""
+    summary: ExperimentSummary
+    trend: list[TrendPoint]
+    """The whole runs of that run's history."""
 
 
 def page(catalog: Catalog) -> Page:
+    gone = without_files(catalog)
     members = {
-        group: [catalog.kept(member, name) for name in names]
+        group: [catalog.kept(member, name) for name in sorted(names, key=gone.__contains__)]
         for group, names in groups(catalog).items()
     }
-    return Page(paths.OVERVIEW, "overview", {"groups": members})
+    concerns = [one for name in catalog.stored for one in catalog.kept(attention.concerns, name)]
+    concerns.sort(key=lambda one: one.summary.run.run_id, reverse=True)
+    concerns.sort(key=lambda one: (one.summary.experiment in gone, one.gravity))
+    ranked = ranked_runs(catalog)
+    rankings = {}
+    for group, own in members.items():
+        run_ids = [one.summary.run.run_id for one in own]
+        shared = [one for one in run_ids if one in ranked and run_ids.count(one) > 1]
+        rankings[group] = max(shared, default=None)
+    context = {
+        "concerns": concerns,
+        "groups": members,
+        "rankings": rankings,
+        "gone": gone,
+        "runs": catalog.entries,
+    }
+    return Page(paths.OVERVIEW, "overview", context)
 
 
 def groups(catalog: Catalog) -> dict[str, list[str]]:
@@ -44,14 +55,19 @@ def groups(catalog: Catalog) -> dict[str, list[str]]:
 
 def member(catalog: Catalog, name: str) -> GroupMember:
     entries = catalog.experiments[name]
-    points = (catalog.points[entry] for entry in entries if entry.whole)
-    history = [point for point in points if point.pass_at_k]
-    point = history[-1] if history else catalog.points[current(entries)[0]]
-    evals = standings.newest(catalog, name)
-    counts = Counter(standing.verdict for standing in evals.values())
-    verdicts = {verdict: counts[verdict] for verdict in get_args(Verdict)}
-    rated = catalog.entries[point.run_id, name]
-    summary = catalog.summary(rated)
-    change = summary.change if previous(catalog, rated) else None
-    dropped = bool(summary.run.findings and summary.run.findings.suite_dropped)
-    return GroupMember(name, entries[-1], point, history, evals, verdicts, change, dropped)
+    run = latest(entries)
+    points = (catalog.points[one] for one in (*history(entries, run), run) if one.is_whole)
+    trend = [point for point in points if point.pass_at_k]
+    return GroupMember(attention.outline(catalog.summary(run)), trend)
+
+
+def without_files(catalog: Catalog) -> set[str]:
+    """The experiments that no file of the project defines any more."""
+    files = experiment_files(catalog.project) if catalog.project else {}
+    if not files:  # Then its experiments are objects, or its files are somewhere else.
+        return set()
+    return {
+        name
+        for name, entries in catalog.stored.items()
+        if (entries[-1].settings.matrix or name) not in files
+    }

@@ -1,4 +1,4 @@
-"""A screen's content, in no language yet."""
+"""What is found at a path: a screen's content in no language yet, a file, or another address."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,18 @@ class Page(NamedTuple):
     path: str
     template: str
     context: dict[str, Any]
+
+
+class Asset(NamedTuple):
+    """A file that is the same in every language."""
+
+    path: str
+    content: bytes
+    media_type: str
+
+
+class Elsewhere(NamedTuple):
+    url: str
 
 
 class NotFound(LookupError):

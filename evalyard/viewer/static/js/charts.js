@@ -2,6 +2,9 @@
 // {x, y, low, high, href, lines}: a pass rate, its interval, its run and its tooltip.
 {
   const DAY_MS = 86_400_000;
+  const SHAPES = ["circle", "rect", "triangle", "rectRot"];
+  const MOST_BANDS = 3;
+  const LINE_HEIGHT = 14;
   const language = document.documentElement.lang;
 
   // A canvas cannot resolve light-dark(), so an element does it.
@@ -14,29 +17,32 @@
   };
   const faded = (color) => Chart.helpers.color(color).alpha(0.13).rgbString();
 
-  const marks = ({ name, index, points }) => {
+  const marks = ({ name, index, round, points }) => {
     const color = colour(`series-${index}`);
-    return { label: name, data: points, borderColor: color, backgroundColor: color, clip: 8, pointHitRadius: 10 };
+    const look = { borderColor: color, backgroundColor: color, pointStyle: SHAPES[round % SHAPES.length], borderDash: round ? [2 + 3 * round, 3] : [] };
+    return { label: name, data: points, ...look, clip: 8, pointHitRadius: 10 };
   };
   const guide = (data, style) => ({ data, pointRadius: 0, pointHitRadius: 0, pointHoverRadius: 0, ...style });
 
   const withWhisker = (series) => {
     const dots = { ...marks(series), pointRadius: 6, pointHoverRadius: 8, named: true };
-    const style = { borderColor: dots.borderColor, borderWidth: 2, pointStyle: "line", pointRadius: 5 };
+    const style = { borderColor: dots.borderColor, borderWidth: 1, pointStyle: "line", pointRadius: 5 };
     const whiskers = series.points.map(({ x, low, high }) => guide([{ x, y: low }, { x, y: high }], style));
     return [dots, ...whiskers];
   };
 
-  const withBand = (series) => {
+  // Many bands would merge into one, so then the intervals are only in the tooltips.
+  const withBand = (series, _, all) => {
     const line = { ...marks(series), borderWidth: 2, pointRadius: series.points.length > 40 ? 0 : 2.5 };
     const edge = (key) => series.points.map((point) => ({ x: point.x, y: point[key] }));
     const band = { borderWidth: 0, fill: "+1", backgroundColor: faded(line.borderColor) };
+    if (all.length > MOST_BANDS) return [line];
     if (series.points.length === 1) return withWhisker(series);
     return [line, guide(edge("low"), band), guide(edge("high"), { borderWidth: 0 })];
   };
 
-  const costAxis = () => ({
-    beginAtZero: true,
+  const costAxis = (series) => ({
+    beginAtZero: series.length <= MOST_BANDS,
     grace: "10%",
     ticks: { maxTicksLimit: 6, format: { style: "currency", currency: "USD", currencyDisplay: "narrowSymbol", minimumFractionDigits: 2, maximumFractionDigits: 6 } },
   });
@@ -65,25 +71,42 @@
     };
   };
 
-  // Writes a lone point's name beside it, on the side that has room, unless another name is there.
+  // Writes each point's name at the nearest free place, with a line to it if that is not beside it.
   const names = {
     id: "names",
     afterDatasetsDraw(chart) {
       const { ctx, chartArea } = chart;
-      const taken = [];
-      Object.assign(ctx, { font: `12px ${Chart.defaults.font.family}`, textAlign: "left", textBaseline: "middle" });
-      chart.data.datasets.forEach(({ label, named, borderColor }, index) => {
-        const [dot] = chart.getDatasetMeta(index).data;
-        if (!named || !dot) return;
-        const { width } = ctx.measureText(label);
-        const x = dot.x + 11 + width < chartArea.right ? dot.x + 11 : dot.x - 11 - width;
-        const y = Math.max(dot.y, chartArea.top + 9);
-        if (taken.some((box) => Math.abs(box.y - y) < 13 && box.x < x + width && x < box.x + box.width)) return;
-        taken.push({ x, y, width });
-        ctx.fillStyle = borderColor;
-        ctx.fillText(label, x, y);
-      });
+      const dots = chart.data.datasets.map((dataset, index) => ({ ...dataset, dot: chart.getDatasetMeta(index).data[0] }));
+      const named = dots.filter(({ named, dot }) => named && dot);
+      const taken = named.map(({ dot }) => ({ x: dot.x - 6, y: dot.y, width: 12 }));
+      const isFree = ({ x, y, width }) =>
+        x >= chartArea.left && x + width <= chart.width && y >= chartArea.top + 6 && y <= chartArea.bottom - 6 &&
+        !taken.some((box) => Math.abs(box.y - y) < LINE_HEIGHT - 1 && box.x < x + width && x < box.x + box.width);
+      Object.assign(ctx, { font: `12px ${Chart.defaults.font.family}`, textAlign: "left", textBaseline: "middle", lineWidth: 0.5 });
+      chart.named = [];
+      for (const { label, borderColor, dot } of named) {
+        const text = label.includes("/") ? label.slice(label.indexOf("/") + 1) : label;
+        const { width } = ctx.measureText(text);
+        const shifts = Array.from({ length: 50 }, (_, n) => Math.ceil(n / 2) * (n % 2 ? 1 : -1) * LINE_HEIGHT);
+        const places = shifts.flatMap((shift) => [dot.x + 14, dot.x - 14 - width].map((x) => ({ x, y: dot.y + shift, width })));
+        const place = places.find(isFree);
+        if (!place) continue;
+        taken.push(place);
+        chart.named.push(label);
+        ctx.fillStyle = ctx.strokeStyle = borderColor;
+        ctx.fillText(text, place.x, place.y);
+        ctx.stroke(new Path2D(`M${dot.x} ${dot.y}L${place.x > dot.x ? place.x - 2 : place.x + width + 2} ${place.y}`));
+      }
     },
+  };
+
+  // Where many series crowd together, the axis closes in on them.
+  const rateRange = (series) => {
+    const points = series.flatMap(({ points }) => points);
+    if (series.length <= MOST_BANDS) return { min: 0, max: 1 };
+    const low = points.reduce((least, point) => Math.min(least, point.low), 1);
+    const high = points.reduce((most, point) => Math.max(most, point.high), 0);
+    return { min: Math.max(0, Math.ceil(low * 10 - 1) / 10), max: Math.min(1, Math.floor(high * 10 + 1) / 10) };
   };
 
   const KINDS = {
@@ -99,7 +122,7 @@
     const frame = { grid: { color: colour("line"), drawTicks: false }, border: { display: false } };
     new Chart(canvas, {
       type: "line",
-      plugins: [names],
+      plugins: canvas.dataset.chart === "cost" ? [names] : [],
       data: { datasets: series.flatMap(datasets) },
       options: {
         animation: false,
@@ -110,10 +133,15 @@
         onHover: (_, hits, chart) => (canvas.style.cursor = pointAt(chart, hits)?.href ? "pointer" : ""),
         scales: {
           x: { type: "linear", ...axis(series), grid: { display: false }, border: { color: colour("line") } },
-          y: { ...frame, min: 0, max: 1, ticks: { stepSize: 0.25, padding: 8, callback: (rate) => `${rate * 100}%` } },
+          y: { ...frame, ...rateRange(series), ticks: { maxTicksLimit: 6, padding: 8, format: { style: "percent" } } },
         },
         plugins: {
-          legend: { display: false },
+          legend: {
+            display: canvas.dataset.chart === "time" && series.length > 1,
+            position: "bottom",
+            onClick: null,
+            labels: { usePointStyle: true, boxHeight: 7, filter: ({ text }) => Boolean(text) },
+          },
           tooltip: {
             displayColors: false,
             filter: ({ raw }) => raw.lines,

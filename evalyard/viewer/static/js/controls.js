@@ -1,20 +1,15 @@
-// The small controls: copying a command, unfolding a transcript, picking two runs, local times.
+// The small controls: copying a command, picking two runs, local times.
 {
+  // Where there is no clipboard, as over plain HTTP, the command is selected instead.
   const copy = async (button) => {
     const command = button.previousElementSibling;
-    getSelection().selectAllChildren(command);
-    await navigator.clipboard?.writeText(command.textContent);
-  };
-
-  const unfold = (button) => {
-    const open = button.ariaPressed !== "true";
-    button.ariaPressed = open;
-    for (const step of document.querySelectorAll("details.step")) step.open = open;
-  };
-
-  const openTarget = () => {
-    const target = document.getElementById(location.hash.slice(1));
-    if (target instanceof HTMLDetailsElement) target.open = true;
+    try {
+      await navigator.clipboard.writeText(command.textContent);
+      button.classList.add("copied");
+      setTimeout(() => button.classList.remove("copied"), 1500);
+    } catch {
+      getSelection().selectAllChildren(command);
+    }
   };
 
   const localiseTimes = () => {
@@ -30,15 +25,12 @@
 
   document.addEventListener("click", ({ target }) => {
     if (target.matches(".command button")) copy(target);
-    if (target.matches("#unfold")) unfold(target);
   });
   document.addEventListener("submit", (event) => {
     event.preventDefault();
     const { a, b } = event.target.elements;
     location.assign(`${a.value}/${b.value}/index.html`);
   });
-  addEventListener("hashchange", openTarget);
   document.addEventListener("refreshed", localiseTimes);
-  openTarget();
   localiseTimes();
 }

@@ -16,6 +16,10 @@
         event.preventDefault();
         walk(1);
       }
+      if (key === "Escape") {
+        event.preventDefault();
+        target.blur();
+      }
       return;
     }
     if (key === "j" || key === "k") return walk(key === "j" ? 1 : -1);

@@ -7,6 +7,9 @@
   const digestOf = (page) => page.querySelector("main").dataset.digest;
   let shown = digestOf(document);
 
+  const [paused, offline] = ["paused", "offline"].map((id) => document.getElementById(id));
+  const isSelecting = () => getSelection().type === "Range" && !document.activeElement.matches("input");
+
   // Keeps the reader's place: what is unfolded, what has the focus, and the caret.
   const swap = (fresh) => {
     const main = document.querySelector("main");
@@ -30,15 +33,23 @@
     const response = await fetch(location.href);
     if (!response.ok) return;
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (digestOf(fresh) !== shown) swap(fresh);
+    if (digestOf(fresh) !== shown) {
+      // A swap would take the selection away, so it waits, and says so.
+      paused.hidden = !isSelecting();
+      if (isSelecting()) return;
+      swap(fresh);
+    }
+    paused.hidden = true;
     [stamp, shown] = [latest, digestOf(fresh)];
   };
 
   const follow = async () => {
-    const busy = document.hidden || getSelection().type === "Range";
-    // A stopped server is no error of the page's: it goes on from here when one is back.
-    if (!busy) await refresh().catch(() => {});
+    if (!document.hidden && (paused.hidden || !isSelecting())) {
+      // It goes on from here when a stopped server is back.
+      offline.hidden = await refresh().then(() => true, () => false);
+    }
     setTimeout(follow, PAUSE_MS);
   };
+  paused.querySelector("button").addEventListener("click", () => getSelection().removeAllRanges());
   setTimeout(follow, PAUSE_MS);
 }
