@@ -74,7 +74,7 @@ def test_a_transcript_has_numbered_steps_files_markdown_and_commands(tab, nightl
     expect(tab.get_by_text("4 passed")).to_be_visible()
     tab.keyboard.press("/")
     tab.keyboard.type("seed")
-    expect(tab.locator(".n:visible")).to_have_text(["1"])
+    expect(tab.locator(".step-number:visible")).to_have_text(["1"])
 
 
 def test_an_attempt_shows_its_tests_judges_calls_and_the_line_of_its_error(tab, nightly):

@@ -127,7 +127,8 @@ def test_an_attempt_says_what_failed_and_shows_the_conversation(tab, served):
     expect(tab.locator("#line-1-10 + .results")).to_contain_text("no message has 'Thursday'")
     said = ["has not arrived", "I should find", "find_customer", "No such order: 1024", "rejected"]
     expect(tab.locator(".step")).to_contain_text([*said, "Refund the order?", "✓ deny", "Sorry"])
-    expect(tab.locator("#judges")).to_contain_text("0.00 < 0.70 The reply apologises")
+    for words in ("0.00 < 0.70", "delivery date?", "The reply apologises"):
+        expect(tab.locator("#judges")).to_contain_text(words)
     expect(tab.locator("#phases")).to_contain_text("test 3.4 s")
     tab.get_by_role("button", name="Copy").click()
     expect(tab.locator(".copied")).to_be_visible()

@@ -133,7 +133,7 @@
         onHover: (_, hits, chart) => (canvas.style.cursor = pointAt(chart, hits)?.href ? "pointer" : ""),
         scales: {
           x: { type: "linear", ...axis(series), grid: { display: false }, border: { color: colour("line") } },
-          y: { ...frame, ...rateRange(series), ticks: { maxTicksLimit: 6, padding: 8, format: { style: "percent" } } },
+          y: { ...frame, ...rateRange(series), ticks: { maxTicksLimit: 6, padding: 8, callback: (rate) => `${Math.round(rate * 1000) / 10}%` } },
         },
         plugins: {
           legend: {
