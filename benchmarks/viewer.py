@@ -75,6 +75,7 @@ def pages(folder: Path) -> dict[str, str]:
         "overview": paths.OVERVIEW,
         "experiment": paths.experiment(b.experiment),
         "run": paths.run(b),
+        "eval": paths.eval_page(b.eval_ids[-1]),
         "attempt": paths.attempt(b, b.eval_ids[-1], 0),
         "compare": paths.comparison(a, b),
         "transcripts": paths.pair(a, b, b.eval_ids[-1]),

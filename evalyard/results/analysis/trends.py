@@ -1,6 +1,6 @@
 """The pass rates of many runs at once, by the same definitions as a run's summary."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
 from typing import Any
@@ -20,45 +20,32 @@ class TrendPoint(Rates):
     errored: int
     cost_usd: float | None
     cost_partial: bool
-    attempt_cost_usd: float | None
-    """The agent's own, in a planned attempt: what holds across `runs`, judges and reruns."""
 
 
 def trend(
     results: Results, experiment: str | None = None, run_ids: Collection[str] | None = None
 ) -> list[TrendPoint]:
-    """The rates and the cost of each run and experiment, oldest first.
-
-    Args:
-        results: What `open_results` returned.
-        experiment: Keeps only this experiment.
-        run_ids: Keeps only these runs.
-    """
+    """A point for each run and experiment, oldest first."""
     source = results if run_ids is None else results.only(*run_ids)
     chosen = "true" if experiment is None else f"experiment = {literal(experiment)}"
     names = ", ".join(Tally._fields[: len(COUNTED)])
     query = f"""
-        select run_id, experiment, count(*), sum(spent), bool_or(missing), sum(each), count(each),
-            {names}
+        select run_id, experiment, count(*), sum(spent), bool_or(missing), {names}
         from (
             select run_id, experiment, sum(recorded_spent_usd) filter (cached_from is null),
                 bool_or(missing) filter (cached_from is null),
-                avg(recorded_cost_usd) filter (outcome is not null), {", ".join(COUNTED)}
+                {", ".join(COUNTED)}
             from (
                 select * replace (if(purpose = 'planned', outcome, null) as outcome),
                     {COST_MISSING} as missing
                 from attempts where {chosen}
             ) group by run_id, experiment, eval_id
-        ) evals (run_id, experiment, spent, missing, each, {names}) group by all
+        ) evals (run_id, experiment, spent, missing, {names}) group by all
     """
     alike: dict[tuple[str, str], dict[tuple[Any, ...], int]] = defaultdict(dict)
     spent: dict[tuple[str, str], list[float | None]] = defaultdict(list)
     partial: set[tuple[str, str]] = set()
-    each_total: defaultdict[tuple[str, str], float] = defaultdict(float)
-    priced: Counter[tuple[str, str]] = Counter()
-    for run_id, name, evals, cost, missing, each, n, *counts in source.execute(query).fetchall():
-        each_total[run_id, name] += each or 0
-        priced[run_id, name] += n
+    for run_id, name, evals, cost, missing, *counts in source.execute(query).fetchall():
         alike[run_id, name][tuple(counts)] = evals
         spent[run_id, name].append(cost)
         if missing:
@@ -82,7 +69,6 @@ def trend(
                 errored=sum(Tally(*counts).errored * n for counts, n in alike[key].items()),
                 cost_usd=cost,
                 cost_partial=cost is not None and key in partial,
-                attempt_cost_usd=each_total[key] / priced[key] if priced[key] else None,
             )
         )
     return points
