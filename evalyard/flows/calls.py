@@ -50,6 +50,8 @@ async def best_effort(call: Awaitable[T]) -> T | None:
     By itself, Prefect's client would go on calling a dead server for minutes.
     """
     calling = asyncio.ensure_future(call)
+    # A cancelled `gather` ends with an exception, which asyncio prints unless it is asked for.
+    calling.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:
         with suppress(Exception):
             async with asyncio.timeout(_LONGEST):

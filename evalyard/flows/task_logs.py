@@ -40,7 +40,7 @@ class TaskLogs:
         await self._sender
 
     def add(self, result: AttemptResult) -> None:
-        if result.outcome not in ("failed", "errored"):
+        if result.outcome not in ("failed", "errored") or result.task_run_id is None:
             return
         now = datetime.now(UTC)
         self._waiting += (

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from tests.deployments.harness import AGENT, Site, an_eval, an_experiment, poll, unique
+from tests.running.kit import THOROUGH
 from tests.support import wait_for
 
 
@@ -164,6 +165,8 @@ def test_the_schedule_goes_on_after_the_server_is_killed_frozen_or_corrupted(tmp
 
     def runs_again(restarts):
         poll(lambda: serving.log.read_text().count("was started again") == restarts)
+        if restarts < 3 and not THOROUGH:
+            return
         stored = site.root / ".evalyard" / "results" / "runs"
         before = len(list(stored.glob("*.parquet")))
         poll(lambda: len(list(stored.glob("*.parquet"))) > before)
@@ -197,4 +200,4 @@ def test_the_schedule_goes_on_after_the_server_is_killed_frozen_or_corrupted(tmp
         said = serving.log.read_text()
         assert said.count("had a corrupt database") == 1
         assert len(list(home.glob("server/prefect-*/corrupt-*/prefect.db"))) == 1
-        assert "evalyard/flows/deployments" not in said  # As a traceback of `serve` would have.
+        assert "never retrieved" not in said

@@ -1,5 +1,7 @@
 """The endpoint, the Prefect server or the disk gives out."""
 
+import asyncio
+import gc
 import json
 import os
 import resource
@@ -8,6 +10,7 @@ import socket
 import threading
 import time
 
+from evalyard.flows import calls
 from tests.running.kit import THOROUGH, Prefect, http_project, last_run, outcomes
 from tests.support import Project, wait_for
 
@@ -87,8 +90,16 @@ def test_cold_runs_share_one_server_whose_death_costs_no_result(tmp_path, servic
     wait_for(lambda: "not running" in project.cli("server", "status").stdout or time.sleep(2))
 
 
+async def test_calls_that_are_given_up_leave_no_traceback(monkeypatch, caplog):
+    monkeypatch.setattr(calls, "_LONGEST", 0.01)
+    assert await calls.best_effort(asyncio.gather(asyncio.sleep(600))) is None
+    await asyncio.sleep(0.05)
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
 def test_a_server_that_pauses_costs_one_line_at_most(project, service, own_home):
-    http_project(project, service.url, 6, "max_concurrency=2").env |= own_home
+    http_project(project, service.url, 6, "limits={'api': 2}").env |= own_home
     go_on = threading.Event()
     service.behave = lambda text, headers: time.sleep(0.1 * go_on.wait())
     with project.start("run") as process:

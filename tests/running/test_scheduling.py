@@ -61,8 +61,11 @@ class World:
 
     def plan(self, concurrency, cap=None, **settings):
         evals = [Stub(id=f"e{n}", sandbox=None, case=Stub(definition=None)) for n in range(8)]
-        experiment = Stub(id="x", evals=evals, settings=RunSettings(agent="a", **settings))
-        services = Stub(plan=Stub(run_id="r"), notice=print)
+        experiment = Stub(
+            id="x", payer="x", evals=evals, settings=RunSettings(agent="a", **settings)
+        )
+        gateway = Stub(set_budget=lambda payer, left: None)
+        services = Stub(plan=Stub(run_id="r"), notice=print, gateway=gateway)
         made = scheduler.Scheduler(
             experiment, services, Events(), None, concurrency=concurrency, budget=Budget(cap)
         )
@@ -128,13 +131,17 @@ class LimitServer:
     """The four calls of Prefect's client that leases need, for one limit."""
 
     def __init__(self, limit):
-        self.limit, self.leases = limit, {}
+        self.limit, self.leases, self.updated = limit, {}, 0
 
     async def read_global_concurrency_limit_by_name(self, name):
-        return Stub(limit=self.limit, active=True)
+        taken = sum(self.leases.values())
+        return Stub(
+            name=name, limit=self.limit, active=True, active_slots=taken, updated=self.updated
+        )
 
     async def increment_concurrency_slots_with_lease(self, names, slots, mode, seconds):
         await asyncio.sleep(0)
+        self.updated += 1
         request = httpx.Request("POST", "http://127.0.0.1")
         if sum(self.leases.values()) + slots > self.limit:
             httpx.Response(423, request=request).raise_for_status()
@@ -142,19 +149,49 @@ class LimitServer:
         return httpx.Response(200, json={"lease_id": str(id)})
 
     async def release_concurrency_slots_with_lease(self, id):
+        self.updated += 1
         return self.leases.pop(id)
 
     async def renew_concurrency_lease(self, id, seconds):
         assert id in self.leases
 
 
+def hasten(monkeypatch, server):
+    monkeypatch.setattr(limits, "get_client", lambda: server)
+    for name in [
+        "FIRST_PAUSE",
+        "LONGEST_PAUSE",
+        "STAND_BACK",
+        "LOOK_EVERY",
+        "LOOK_RARELY",
+        "TURN",
+        "LONG_TURN",
+    ]:
+        monkeypatch.setattr(limits, f"_{name}", getattr(limits, f"_{name}") / 100)
+
+
+@pytest.mark.parametrize("limit", [1, 2, 5, 40])
+async def test_a_holder_that_never_ends_hands_slots_to_another_process(limit, monkeypatch):
+    class Elsewhere(limits.Slots):
+        _open = set()  # noqa: RUF012
+
+    hasten(monkeypatch, server := LimitServer(limit))
+    async with asyncio.timeout(60), limits.Slots(["api"], lambda: None, print) as holder:
+        holder.want(1000)
+        while sum(server.leases.values()) < limit:
+            await asyncio.sleep(0.001)
+        async with Elsewhere(["api"], lambda: None, print) as waiter:
+            waiter.want(1000)
+            while not waiter.take():
+                await asyncio.sleep(0.001)
+    assert server.leases == {}
+
+
 @pytest.mark.parametrize("seed", range(8))
 async def test_schedulers_that_share_a_limit_stay_within_it_and_all_finish(seed, monkeypatch):
     world = World(seed, monkeypatch)
     server = LimitServer(world.random.choice([1, 2, 5, 40]))
-    monkeypatch.setattr(limits, "get_client", lambda: server)
-    for name in ("_TENURE", "_POLL", "_STAND_BACK"):
-        monkeypatch.setattr(limits, name, getattr(limits, name) / 100)
+    hasten(monkeypatch, server)
     plans = [world.plan(20, limits={"api": server.limit}) for _ in range(3)]
     await asyncio.gather(*(made.run(wanted) for made, wanted in plans))
     assert len(world.results) == 3 * 24

@@ -59,6 +59,7 @@ def _deployment(
     project: Project, name: str, id: str, experiment: ExperimentPlan, *, scheduled: bool
 ) -> RunnerDeployment:
     schedule = experiment.definition.schedule if scheduled else None
+    telemetry = project.config.telemetry
     try:
         return RunnerDeployment.from_flow(
             experiment_flow,
@@ -66,6 +67,8 @@ def _deployment(
             cron=schedule if isinstance(schedule, str) else None,
             schedule=None if isinstance(schedule, str) else schedule,
             parameters={"experiment": id, "project": str(project.root)},
+            # Two runs cannot listen on one port.
+            concurrency_limit=1 if telemetry and telemetry.port else None,
             tags=[project_tag(project.identity)],
             description=experiment.definition.description or f"The experiment {id}.",
             entrypoint_type=EntrypointType.MODULE_PATH,

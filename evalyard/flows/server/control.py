@@ -139,14 +139,13 @@ def ready(server: Server) -> Server:
             return server
         if not tries_left:
             break
-        if condition != "gone":
+        if condition != "gone" and running() == server:
             _say(f"is frozen (process {server.pid}). Starting another.")
-        if running() == server:
             with suppress(ProcessLookupError):
                 os.kill(server.pid, signal.SIGKILL)
-            deadline = time.monotonic() + _STOP_LIMIT
-            while running() == server and time.monotonic() < deadline:
-                time.sleep(0.05)
+        deadline = time.monotonic() + _STOP_LIMIT
+        while running() == server and time.monotonic() < deadline:
+            time.sleep(0.05)
         server = _find_or_start(started_by_ci=server.started_by_ci)
     raise UsageError(f"Evalyard's Prefect server did not start. See {folder() / 'log'}.")
 
