@@ -44,7 +44,7 @@ def _for_the_proxy(entries: tuple[str, ...]) -> tuple[str, ...]:
             network = ip_network(entry)
         except ValueError:
             if ":" in entry:
-                raise ValueError("Give hosts with no scheme or port, such as 'pypi.org'") from None
+                raise ValueError("Give hosts with no scheme or port, as in 'example.org'") from None
             if entry.rpartition(".")[2] != "localhost":
                 hosts.append(checked_host(entry))
         else:

@@ -239,8 +239,16 @@ def test_only_a_prebuilt_task_follows_the_experiment_to_a_provider(load):
 
 
 def test_an_allowlist_never_opens_this_hosts_own_addresses():
-    entries = ["pypi.org", "10.0.0.0/8", "0.0.0.0/0", "localhost", "127.0.0.1", "::1", "64.0.0.0/2"]
-    assert AgentTable(allowed_hosts=entries).allowed_hosts == ("pypi.org", "10.0.0.0/8", "*")
+    entries = [
+        "a.example",
+        "10.0.0.0/8",
+        "0.0.0.0/0",
+        "localhost",
+        "127.0.0.1",
+        "::1",
+        "64.0.0.0/2",
+    ]
+    assert AgentTable(allowed_hosts=entries).allowed_hosts == ("a.example", "10.0.0.0/8", "*")
 
 
 def test_nested_ignore_rules_apply_below_their_folder(project):
