@@ -98,7 +98,7 @@ class Grid:
             name: str, label: str, evals: Mapping[str, list[str]], labels: Mapping[str, str]
         ) -> dict[str, Any]:
             values = [
-                (value, printable(labels.get(value, value)), rows)
+                (printable(value), printable(labels.get(value, value)), rows)
                 for value, names in evals.items()
                 if (rows := [row_of[one] for one in names if one in row_of])
             ]

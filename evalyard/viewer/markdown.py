@@ -10,7 +10,7 @@ from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from evalyard.runtime.terminal import printable
+from evalyard.runtime.terminal import printable, spelt_out
 from evalyard.viewer.code import highlighted_block
 
 LONGEST_MESSAGE = 50_000
@@ -31,7 +31,8 @@ def looks_like_markdown(text: str) -> bool:
 
 
 def markdown(text: str) -> Markup:
-    return Markup(_parser().render(printable(text)))
+    """An entity such as `&#x202e;` is a control character only once it has been parsed."""
+    return Markup(spelt_out(_parser().render(printable(text))))
 
 
 @cache

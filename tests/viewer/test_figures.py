@@ -112,3 +112,16 @@ def test_an_export_of_one_run_keeps_its_verdict(tab, tmp_path):
     tab.goto((tmp_path / "site/index.html").as_uri())
     row(tab, "shop").get_by_role("link", name="worse").click()
     expect(tab.locator("#summary")).to_contain_text("Worse")
+
+
+def test_seven_experiments_that_did_alike_each_have_a_name_and_a_colour(tab, tmp_path):
+    store = Store(str(tmp_path / "store"))
+    for number in range(7):
+        nights.night(store, f"models/m{number}", 1, {"q": {"cost_usd": 0.01 + number / 1e5}})
+    export.export(Catalog(store), Renderer(None), tmp_path / "site")
+    tab.goto((tmp_path / "site/index.html").as_uri())
+    named, colours = tab.locator("[data-chart=cost][width]").evaluate("""(canvas) => {
+        const chart = Chart.getChart(canvas);
+        return [chart.named, chart.data.datasets.map((one) => one.borderColor)];
+    }""")
+    assert len(named) == len(set(colours)) == 7
