@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from evalyard.project import loading
+
 # Import a session's fixture only here: each module that imports it gets an instance of its own.
 from tests.docker_engine import docker_api, docker_image, docker_plugins  # noqa: F401
 from tests.s3 import s3, s3_server  # noqa: F401
@@ -56,6 +58,12 @@ def pytest_runtest_makereport():
         if "EVALYARD_TEST_DATA" not in reason and "EVALYARD_TEST_MODEL_URL" not in reason:
             report.outcome, report.longrepr = "failed", f"skipped for want of a tool: {reason}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def no_project_is_loaded(monkeypatch):
+    """A command that runs in the test's own process leaves its project loaded."""
+    monkeypatch.setattr(loading, "_loaded", None)
 
 
 @pytest.fixture

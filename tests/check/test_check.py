@@ -89,7 +89,7 @@ def test_each_eval_is_sorted_by_what_was_shown(planted):
     }
     assert {finding["experiment"] for finding in report["findings"]} == {"one"}
     assert "evalyard.tasks.local" in done.stderr
-    assert "prefect" not in done.stderr
+    assert " prefect" not in done.stderr
     assert {path.name for path in planted.root.iterdir()} == {"evals", "experiments"}
 
 

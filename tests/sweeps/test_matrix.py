@@ -116,18 +116,12 @@ def test_a_cell_is_named_like_any_experiment(swept):
             ids("plain", against="team/sweep")
 
 
-def test_each_cell_is_a_deployment_and_the_schedule_goes_to_the_whole_matrix(swept, monkeypatch):
+def test_each_cell_is_a_deployment_and_the_schedule_goes_to_the_whole_matrix(swept):
     settings = "matrix={'n': [1, 2]}, schedule='0 2 * * *'"
     swept.write({"experiments/nightly.py": SWEEP.format(settings=settings)})
-    served = {}
-
-    async def serve(project, deployments, say):
-        served.update({one.name: bool(one.schedules) for one in deployments})
-
-    monkeypatch.setattr(serving, "_serve", serve)
-    monkeypatch.chdir(swept.root)
     with open_project(swept.root) as loaded:
-        serving.serve(make_plan(loaded, Request(selector="nightly")), print)
+        deployments = serving.deployments_of(make_plan(loaded, Request(selector="nightly")))
+    served = {one.name: bool(one.schedules) for one in deployments}
     assert served == {"nightly-n=1": False, "nightly-n=2": False, "nightly": True}
 
 

@@ -33,6 +33,13 @@ def serve(plan: Plan, server: control.Server | None, say: Callable[[str], None])
     `server` is Evalyard's own, if that is in use. It returns `False` early if that has had to
     move to another port.
     """
+    deployments = deployments_of(plan)
+    os.chdir(plan.project.root)
+    return asyncio.run(_Service(plan.project, deployments, server, say).run())
+
+
+def deployments_of(plan: Plan) -> list[RunnerDeployment]:
+    """One for each experiment, and one more for a matrix that has a schedule."""
     project, experiments = plan.project, {each.id: each for each in plan.experiments}
     # Cells share a budget only within one run, so a schedule goes to their group as a whole.
     scheduled = {each.id for each in plan.experiments if each.definition.schedule}
@@ -47,12 +54,10 @@ def serve(plan: Plan, server: control.Server | None, say: Callable[[str], None])
             raise UsageError(
                 f"{names[name]} and {id} would both be deployed as {name}. Rename one."
             )
-    deployments = [
+    return [
         _deployment(project, name, id, experiments[id], scheduled=id in scheduled)
         for name, id in names.items()
     ]
-    os.chdir(project.root)
-    return asyncio.run(_Service(project, deployments, server, say).run())
 
 
 def _deployment(
