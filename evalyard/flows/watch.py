@@ -1,6 +1,8 @@
 """`run --watch`: stays warm, and reruns what a saved file affects."""
 
+import asyncio
 import linecache
+import signal
 import sys
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
@@ -19,6 +21,7 @@ from evalyard.project.loading import CONFIG_FILE, load_project
 from evalyard.project.objects import Selection
 from evalyard.project.plan import ExperimentPlan, Plan, Project, Request
 from evalyard.project.planning import make_plan
+from evalyard.runtime import signals
 from evalyard.runtime.root import is_project_file
 from evalyard.runtime.terminal import printable
 
@@ -68,11 +71,13 @@ class Watcher:
         self._seen = _Seen()
         self._stack = AsyncExitStack()
         self._has_news = False
+        self._interrupted = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         saves = watchfiles.awatch(
             self._project.root,
             watch_filter=self._matters,
+            stop_event=self._interrupted,
             step=10,
             rust_timeout=200,
             yield_on_timeout=True,
@@ -110,13 +115,20 @@ class Watcher:
         self._has_news = True
 
     async def _plan_after_a_save(self) -> Plan:
-        while not (changes := await anext(self._saves)):
-            pass
+        changes = await self._next_save()
         if any(path == str(self._project.root / ENV_FILE) for _, path in changes):
             self._seen = _Seen()
         linecache.checkcache()
         project = replace(load_project(self._project.root), preloaded=self._project.preloaded)
         return make_plan(project, self._request, self._selection)
+
+    async def _next_save(self) -> set[tuple[watchfiles.Change, str]]:
+        """Ctrl-C is raised here, since inside `watchfiles` it would become an exception group."""
+        with signals.handling([signal.SIGINT], lambda number, frame: self._interrupted.set()):
+            async for changes in self._saves:
+                if changes and not self._interrupted.is_set():
+                    return changes
+        raise KeyboardInterrupt
 
     def _say_watching(self) -> None:
         if self._has_news:

@@ -32,6 +32,7 @@ def test_it_names_the_commit_passes_over_one_that_does_not_load_and_is_no_histor
     assert "(attempt 0, a probe)" in ci.cli("show", "ask/q1").stdout
 
 
+@pytest.mark.slow
 def test_it_says_when_it_cannot_tell(project):
     good = shop(project)
     commit(project, {"shop.py": "BROKEN = [\n"})

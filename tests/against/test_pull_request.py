@@ -74,6 +74,7 @@ def test_a_score_that_falls_is_worse_though_every_eval_passes(project):
     assert "against the base" in project.cli("report").stdout
 
 
+@pytest.mark.slow
 def test_a_fork_replays_both_sides_with_no_key(project):
     chat = """
         import os
@@ -130,6 +131,7 @@ def test_the_base_may_be_another_experiment_or_a_stored_run(project):
             evalyard.run("candidate", against=base, **options)
 
 
+@pytest.mark.slow
 def test_after_kill_9_the_tree_is_untouched_and_the_run_resumes(project, tmp_path):
     hanging = f"""
         import os, pathlib, time

@@ -73,6 +73,7 @@ def test_what_a_checkout_cannot_change_is_said_and_excuses_nothing(project, serv
     assert kinds(found["shop"]) == {"ask/q1": "failing_on_both"}
 
 
+@pytest.mark.slow
 def test_a_stored_run_of_the_commit_stands_in_for_a_service_as_it_was(project, service):
     line = f"urllib.request.urlopen('http://{service}').read().decode()"
     shop(

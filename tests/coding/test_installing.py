@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import pytest
 
 from evalyard.adapters.coding.claude_code import VERSION
 from evalyard.testing import ScriptedModel
@@ -70,6 +71,7 @@ def registry(asked):
 
 
 @installed("claude")
+@pytest.mark.slow
 def test_two_runs_download_the_program_once_into_an_image_without_the_key(
     project, docker_api, docker_image
 ):

@@ -7,6 +7,8 @@ import threading
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 
+import pytest
+
 from evalyard import Usage
 from evalyard.results.store.schema import TABLES
 from evalyard.testing import HttpError, ModelReply, ScriptedModel, ToolUse
@@ -135,6 +137,7 @@ TROUBLES = {
 
 
 @installed("claude", "codex", "bub")
+@pytest.mark.slow
 def test_trouble_with_the_model_is_an_error_and_a_timeout_keeps_the_work(offline_project):
     project = offline_project
 

@@ -82,6 +82,7 @@ def deploy(site, store, files):
 
 
 @pytest.mark.timeout(1200)
+@pytest.mark.slow
 def test_two_teams_keep_their_names_and_secrets_and_hear_of_a_dead_night(
     tmp_path, wheel, s3, stock_server, webhook
 ):

@@ -149,6 +149,7 @@ def test_a_schedule_fires_and_cancel_cleans_up_and_saves(site):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_schedule_goes_on_after_the_server_is_killed_frozen_or_corrupted(tmp_path, wheel):
     home = tmp_path / "home"
     site = Site(tmp_path / "project", wheel, {"PREFECT_API_URL": ""}).write(

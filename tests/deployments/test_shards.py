@@ -125,6 +125,7 @@ def shards(site):
 
 
 @pytest.mark.timeout(1200)
+@pytest.mark.slow
 def test_three_workers_give_the_rows_of_one_machine_even_if_one_is_killed(team, endpoint):
     pool = team.work_pool("process")
     workers = [team.worker(pool, "--limit", "1") for _ in range(3)]

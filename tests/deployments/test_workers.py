@@ -44,6 +44,7 @@ def test_a_process_worker_gives_the_verdict_and_refuses_a_store_in_a_clone(site)
 
 
 @needs("docker")
+@pytest.mark.slow
 def test_the_rows_outlive_a_docker_workers_container(site, wheel):
     if subprocess.run(["docker", "image", "inspect", IMAGE], capture_output=True).returncode:
         pytest.skip(f"Docker has no image {IMAGE}; .ci/docker-up makes it")

@@ -25,6 +25,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 def test_one_eval_passes_on_every_provider_and_leaves_no_machine(providers, project):
     experiments = {
         f"experiments/{one.name}.py": one.experiment("writer") for one in providers.values()

@@ -1,7 +1,6 @@
 """What `evalyard._prefect` assumes of Prefect, so that a new Prefect fails here by name."""
 
 import ast
-import asyncio
 import inspect
 import json
 import subprocess
@@ -78,10 +77,11 @@ async def test_flows_and_tasks_run_on_live_objects_and_their_events_reach_a_file
 
 
 async def test_draining_the_events_leaves_a_worker_for_later_ones(tmp_path):
-    async with Spool(tmp_path):
-        first = EventsWorker.instance()
-        await asyncio.wait_for(drain_events(30), 60)
-        assert EventsWorker.instance() is not first
+    with use_server(by_run=True):
+        async with Spool(tmp_path):
+            first = EventsWorker.instance()
+            await drain_events(1)
+            assert EventsWorker.instance() is not first
 
 
 async def test_the_runner_uses_our_folder_and_polls_through_us():

@@ -31,6 +31,7 @@ def test_from_a_wheel(wheel, project, tmp_path):
 
 @needs("git")
 @pytest.mark.skipif(not (REPOSITORY / ".git").exists(), reason="this is not a git checkout")
+@pytest.mark.slow
 def test_from_a_git_url(wheel, project, tmp_path):
     venv = shutil.copytree(wheel.parent, tmp_path / "venv", symlinks=True)
     pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--quiet"]

@@ -4,6 +4,8 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.running.kit import outcomes
 
 EXPERIMENT = """
@@ -102,6 +104,7 @@ def test_no_way_of_loading_leaves_a_stale_pass(project):
         project.write({name: FILES[name]})
 
 
+@pytest.mark.slow
 def test_resume_counts_neither_reused_costs_nor_the_runs_own_writes(project):
     experiment = """
         import pathlib

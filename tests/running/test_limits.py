@@ -113,6 +113,7 @@ def test_a_budget_is_overshot_by_one_attempt_at_most(project, processes):
         assert list(outcomes(project).values()) == ["passed"] * 60
 
 
+@pytest.mark.slow
 def test_a_budget_counts_each_try_as_it_ends_and_the_rows_that_resume_replaces(project):
     experiment = PAID.format(usage="Usage(cost_usd=0.1)").replace("budget=1.0", "budget=0.5")
     evals = """

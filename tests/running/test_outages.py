@@ -10,6 +10,8 @@ import socket
 import threading
 import time
 
+import pytest
+
 from evalyard.flows import calls
 from tests.running.kit import THOROUGH, Prefect, http_project, last_run, outcomes
 from tests.support import Project, wait_for
@@ -29,6 +31,7 @@ def test_ten_seconds_of_refusals_cost_no_attempt(project, service):
     assert "only after a retry" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_dead_endpoint_halts_the_run_with_one_message_and_it_resumes(project, service):
     evals = 1000 if THOROUGH else 100
     with socket.socket() as unheard:
@@ -62,6 +65,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(project, service):
     assert [row["outcome"] for row in project.rows("attempts")] == ["passed"] * 303
 
 
+@pytest.mark.slow
 def test_cold_runs_share_one_server_whose_death_costs_no_result(tmp_path, service, own_home):
     projects = [http_project(Project(tmp_path / str(n)), service.url, 2) for n in range(4)]
     for process in [project.start("run", env=own_home) for project in projects]:
@@ -98,6 +102,7 @@ async def test_calls_that_are_given_up_leave_no_traceback(monkeypatch, caplog):
     assert "never retrieved" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_server_that_pauses_costs_one_line_at_most(project, service, own_home):
     http_project(project, service.url, 6, "limits={'api': 2}").env |= own_home
     go_on = threading.Event()

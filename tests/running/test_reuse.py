@@ -72,7 +72,7 @@ def test_an_edit_reruns_what_depends_on_it_and_nothing_else(project):
     project.cli("run")
     cached = project.cli("run", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert asked(cached.stdout.splitlines()) == []
-    assert "prefect" not in cached.stderr
+    assert " prefect" not in cached.stderr
     assert len(project.rows("attempts", rest="where cached_from is not null")) == 4
     for edit, affected in [*EDITS, ({"evals/fixture/more.txt": ""}, "upload")]:
         assert would_run(project.write(edit)) == [affected]

@@ -1,5 +1,7 @@
 """One experiment over several processes of this machine."""
 
+import pytest
+
 from tests.running.kit import echo_evals, last_run, outcomes
 
 AGENT = """
@@ -35,6 +37,7 @@ def test_shards_run_under_one_flow_run_and_exit_early(project, prefect):
     assert {task["id"] for task in tasks.values()} == {row["task_run_id"] for row in made}
 
 
+@pytest.mark.slow
 def test_a_segfault_costs_only_the_attempt_that_always_causes_it(project):
     body = """
         await asyncio.sleep(0.02)
@@ -51,6 +54,7 @@ def test_a_segfault_costs_only_the_attempt_that_always_causes_it(project):
     ]
 
 
+@pytest.mark.slow
 def test_a_dead_shards_attempts_are_made_while_the_other_shard_is_still_at_work(project):
     body = """
         if input.text == "case 0" and not os.path.exists("crashed"):

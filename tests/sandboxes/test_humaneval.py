@@ -9,13 +9,13 @@ import pytest
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("kind", ["local", "docker"], indirect=True)
 def test_the_canonical_solutions_pass_and_empty_ones_fail(project, data, kind, backend_source):
-    """Docker gets 5 of the 164 problems, unless EVALYARD_TEST_THOROUGH is set."""
+    """It takes 10 of the 164 problems, unless EVALYARD_TEST_THOROUGH is set."""
     project.copy_example("humaneval")
     for file in project.root.glob("experiments/*.py") if kind == "docker" else ():
         text = file.read_text().replace(")\n", f", sandbox={backend_source})\n")
         file.write_text(f"from evalyard.sandboxes import docker_sandbox\n{text}")
-    whole = kind == "local" or os.environ.get("EVALYARD_TEST_THOROUGH")
-    count = 164 if whole else 5
+    whole = os.environ.get("EVALYARD_TEST_THOROUGH")
+    count = 164 if whole else 10
     problems = data / "human-eval" / "HumanEval.jsonl.gz"
     if not whole:
         lines = gzip.decompress(problems.read_bytes()).splitlines(keepends=True)

@@ -99,6 +99,7 @@ def test_a_run_killed_at_random_moments_and_resumed_ends_with_each_attempt_once(
     assert check(store, "r1", printed) == 130
 
 
+@pytest.mark.slow
 def test_a_run_killed_on_s3_is_read_and_resumed_at_once(s3, new_writer):
     store, writer = Store(s3), new_writer()
     printed = writer.run(store, "r1", 5, die_at_step=3)

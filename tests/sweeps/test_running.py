@@ -133,6 +133,7 @@ def test_a_race_on_a_metric_that_nothing_records_stops_early(project):
     assert first.attempts.passed < 50 and "Did you mean 'pass_rate'?" in first.run.stop_message
 
 
+@pytest.mark.slow
 def test_cells_run_against_one_of_their_own_in_shards_and_as_one_deployment_run(project):
     project.write(
         {"experiments/s.py": RACE.replace("0, 1, 6, 9", "0, 9, 10"), "evals/n_eval.py": EVALS}

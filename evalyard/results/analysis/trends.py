@@ -25,7 +25,13 @@ class TrendPoint(Rates):
 def trend(
     results: Results, experiment: str | None = None, run_ids: Collection[str] | None = None
 ) -> list[TrendPoint]:
-    """A point for each run and experiment, oldest first."""
+    """Gives each run's rates and cost: a point for each run and experiment, oldest first.
+
+    Args:
+        results: What `open_results` returns.
+        experiment: Keep only this experiment's points.
+        run_ids: Keep only these runs' points.
+    """
     source = results if run_ids is None else results.only(*run_ids)
     chosen = "true" if experiment is None else f"experiment = {literal(experiment)}"
     names = ", ".join(Tally._fields[: len(COUNTED)])
