@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+import pytest
 from pytest import approx
 
 from evalyard.datasets import load_rows
@@ -10,6 +11,7 @@ from evalyard.testing.loopback import Loopback, Response
 from tests.adapters.shop import ai_sdk_steps, helpdesk
 
 
+@pytest.mark.slow
 def test_every_framework_passes_the_same_evals(project, serve):
     serve(helpdesk)
     route = Loopback(0, lambda *request: Response(200, {}, json.dumps(ai_sdk_steps()["parcel"])))

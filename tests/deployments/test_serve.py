@@ -111,6 +111,7 @@ def test_a_served_experiment_gives_its_verdict_sees_edits_and_raises_alerts(site
     assert site.deployment(name)["paused"]
 
 
+@pytest.mark.slow
 def test_a_schedule_fires_and_cancel_cleans_up_and_saves(site):
     name = unique("often")
     site.write(

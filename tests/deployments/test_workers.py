@@ -27,6 +27,7 @@ def outcomes(site):
     return [row["outcome"] for row in site.rows("attempts", "outcome", "order by run_id")]
 
 
+@pytest.mark.slow
 def test_a_process_worker_gives_the_verdict_and_refuses_a_store_in_a_clone(site):
     pool = site.work_pool("process")
     site.worker(pool)

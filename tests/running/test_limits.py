@@ -28,12 +28,21 @@ PAID = """
 """
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_limit_and_both_make_progress(tmp_path, service, prefect):
     name = f"API@{uuid.uuid4().hex}"
-    service.behave = lambda text, headers: time.sleep(0.5)
+    sides = set()
+
+    def behave(text, headers):
+        """Slow until both have called, so that neither run ends before a turn can be over."""
+        sides.add(headers["host"])
+        time.sleep(0.5 if len(sides) == 2 else 4)
+
+    service.behave = behave
     projects = [Project(tmp_path / side) for side in "ab"]
-    for project in projects:
-        http_project(project, service.url, 80, f"limits={{{name!r}: 5}}")
+    for project, host in zip(projects, ("127.0.0.1", "localhost"), strict=True):
+        url = service.url.replace("127.0.0.1", host)
+        http_project(project, url, 60, f"limits={{{name!r}: 5}}")
     for process in [project.start("run") for project in projects]:
         output = process.communicate()
         assert process.returncode == 0 and "did not take" not in output[0], output
@@ -49,7 +58,7 @@ def test_two_runs_share_a_limit_and_both_make_progress(tmp_path, service, prefec
         (5, 2, "is 2 in Prefect, where this experiment has 5"),
         (3, 3, "was 2 and is now 3"),
     ]:
-        service.most_busy = 0
+        service.most_busy, service.behave = 0, lambda text, headers: time.sleep(2)
         done = http_project(projects[0], service.url, 6, f"limits={{{name!r}: {number}}}").cli(
             "run"
         )

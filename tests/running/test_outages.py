@@ -17,6 +17,7 @@ from tests.running.kit import THOROUGH, Prefect, http_project, last_run, outcome
 from tests.support import Project, wait_for
 
 
+@pytest.mark.slow
 def test_ten_seconds_of_refusals_cost_no_attempt(project, service):
     def behave(text, headers):
         if time.monotonic() - service.calls[0][1] < 10:
@@ -47,6 +48,7 @@ def test_a_dead_endpoint_halts_the_run_with_one_message_and_it_resumes(project, 
     assert list(outcomes(project).values()) == ["passed"] * evals
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(project, service):
     http_project(project, service.url, 3).cli("run")
     before = project.rows("attempts")

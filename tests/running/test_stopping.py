@@ -78,6 +78,7 @@ def test_resuming_a_live_run_leaves_its_finished_experiment_alone(project, servi
     assert process.returncode == 0 and "killed" not in output[0], output
 
 
+@pytest.mark.slow
 def test_a_run_that_stopped_while_confirming_goes_on_with_that(project, service):
     http_project(project, service.url, 2).cli("run", "--runs", 10)
     failing = """

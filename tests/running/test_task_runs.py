@@ -5,6 +5,8 @@ import resource
 import threading
 import time
 
+import pytest
+
 from tests.running.kit import echo_evals, http_project, last_run, outcomes
 
 MOODY = """
@@ -162,6 +164,7 @@ def test_more_may_run_at_once_than_the_shell_allows_open_files(project, service)
     assert (process.returncode, service.most_busy) == (0, 100), output
 
 
+@pytest.mark.slow
 def test_a_slow_reply_is_awaited_and_cookies_stay_in_their_attempt(project, service):
     cookies = {}
 

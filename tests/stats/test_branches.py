@@ -93,6 +93,7 @@ def test_a_detached_shallow_checkout_asks_ci(
     assert found.git_commit == git.commit_of(repository, "main")
 
 
+@pytest.mark.slow
 def test_from_the_command_line(repository, project):
     """Scores, rows, bounds, branches and acceptances, through a real run."""
     project.write(

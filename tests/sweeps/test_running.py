@@ -44,6 +44,7 @@ def numbers(count):
     return echo
 
 
+@pytest.mark.slow
 def test_the_example_is_one_screen_and_every_command_takes_its_cells(project):
     project.copy_example("sweep")
     lines = project.cli("run", "sweep", "sums/000", code=1).stdout.splitlines()
