@@ -7,7 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, conversations, gateway, overhead, payloads, tables
+from benchmarks import commands, conversations, gateway, growth, overhead, payloads, tables
 from benchmarks.rig import HERE, Rig
 
 
@@ -27,6 +27,7 @@ def parts(rig: Rig, peers: Path, repeats: int, size: float) -> dict:
             for name in conversations.JOBS
         },
         **{name: partial(payloads.measure, rig, name, size) for name in payloads.CASES},
+        **{f"growth-{name}": partial(growth.compare, rig, name, size) for name in growth.CASES},
         "gateway": gateway.added_time,
         "commands": partial(commands.quick_commands, rig, repeats),
         "watch": partial(commands.watch, rig, repeats),

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.rig import EVALYARD, Rig, serving
+from benchmarks.rig import EVALYARD, Rig, Timing, serving
 
 EVAL = """
 from evalyard import define_eval
@@ -71,8 +71,14 @@ WORKSPACE = "from evalyard import define_config\nconfig = define_config(workspac
 class Case:
     """A scratch project. `size` scales its payload, and 1 is the size that is documented."""
 
-    def __init__(self, rig: Rig, size: float) -> None:
+    def __init__(self, rig: Rig, size: float, timings: list | None = None) -> None:
         self.rig, self.size, self.root = rig, size, rig.new_folder()
+        self.timings: list[tuple[str, Timing]] = [] if timings is None else timings
+        self.env: dict[str, str] = {}
+
+    def another(self) -> "Case":
+        """An empty project of the same size, whose timings join these."""
+        return Case(self.rig, self.size, self.timings)
 
     def scaled(self, amount: int) -> int:
         return round(amount * self.size)
@@ -87,27 +93,28 @@ class Case:
         self.write("evals/case_eval.py", EVAL.format(rows=rows, send=send))
         self.write("experiments/one.py", experiment)
 
-    def measure(self, title: str, *arguments: str, env: dict | None = None) -> None:
+    def measure(self, title: str, *arguments: object, code: int | None = 0) -> None:
         self.rig.ask("server", "start")
-        before = self._stored()
-        timing = self.rig.time([EVALYARD, *arguments], self.root, env or {})
-        stored = f"{(self._stored() - before) / 1e6:.0f} MB stored"
-        print(
-            f"{title}: {timing.cpu:.1f} s of CPU, {timing.megabytes:.0f} MB, {stored}", flush=True
-        )
+        self.note(title, self.rig.time([EVALYARD, *arguments], self.root, self.env, code))
 
-    def run(self, title: str, *arguments: str, env: dict | None = None) -> None:
-        self.measure(title, "run", *arguments, "--quiet", env=env)
+    def run(self, title: str, *arguments: object, code: int | None = 0) -> None:
+        self.measure(title, "run", *arguments, "--quiet", code=code)
+        errors = "select error from attempts where outcome = 'errored' limit 1"
+        if "--dry" not in arguments and (found := self.rig.ask("sql", errors, cwd=self.root)):
+            raise SystemExit(f"An attempt errored: {found[0]['error']}")
 
-    def _stored(self) -> int:
-        return sum(path.stat().st_size for path in self.root.glob(".evalyard/**/*"))
+    def note(self, title: str, timing: Timing) -> None:
+        self.timings.append((title, timing))
+        figures = f"{timing.seconds:.1f} s, {timing.cpu:.1f} s of CPU, {timing.megabytes:.0f} MB"
+        print(f"{title}: {figures}", flush=True)
 
 
 def tool_calls(case: Case) -> None:
     calls = case.scaled(1000)
     case.define(WITH_TOOLS)
     with serving("provider.py", "--calls", calls) as url:
-        case.run(f"One attempt with {calls} tool calls of 5 kB", env={"MOCK_BASE_URL": url})
+        case.env["MOCK_BASE_URL"] = url
+        case.run(f"One attempt with {calls} tool calls of 5 kB")
 
 
 def images(case: Case) -> None:
@@ -123,6 +130,9 @@ def show(case: Case) -> None:
     case.run(f"20 attempts that report {calls} calls of 5 kB")
     case.measure("`show` on them", "show", "case")
     case.measure("`show --json` on them", "show", "case", "--json")
+    case.measure("`rescore` on them", "rescore", "--quiet")
+    case.measure("`export` on them", "export", "--out", "attempts.jsonl")
+    case.measure("`view --out` on them", "view", "--out", "site")
 
 
 def dataset(case: Case) -> None:
@@ -160,12 +170,12 @@ def experiments(case: Case) -> None:
     case.define(REMOTE.format(size=200_000), f"range({20 * count})")
     case.run(f"One experiment of {20 * count} replies of 200 kB")
     for size, replies in ((200_000, "200 kB"), (0, "one word")):
-        case = Case(case.rig, case.size)
+        case = case.another()
         case.define(REMOTE.format(size=size), "range(20)")
         for number in range(1, count):
             case.write(f"experiments/more{number}.py", REMOTE.format(size=size))
         case.run(f"{count} experiments of 20 replies of {replies}")
-    case = Case(case.rig, case.size)
+    case = case.another()
     case.define(REMOTE.format(size=0), f"range({20 * count})")
     case.run(f"One experiment of {20 * count} replies of one word")
 

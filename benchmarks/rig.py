@@ -55,8 +55,8 @@ class Rig:
         options = {"stdout": subprocess.DEVNULL, **options}
         return subprocess.Popen(list(map(str, argv)), cwd=cwd, env=self.env | env, **options)
 
-    def time(self, argv: list, cwd: Path, env: dict, code: int = 0) -> Timing:
-        """The whole process, from its start to its exit."""
+    def time(self, argv: list, cwd: Path, env: dict, code: int | None = 0) -> Timing:
+        """The whole process, from its start to its exit. A `code` of `None` allows 0 and 1."""
         began, peak = time.perf_counter(), 0
         process = self.start(argv, cwd, env)
         looked = began
@@ -69,7 +69,7 @@ class Rig:
                     peak = max([peak, *(child.memory_info().rss for child in children)])
         seconds = time.perf_counter() - began
         process.returncode = os.waitstatus_to_exitcode(ended[1])
-        if process.returncode != code:
+        if process.returncode not in ((0, 1) if code is None else (code,)):
             raise SystemExit(f"{argv} exited with {process.returncode}, not {code}")
         used = ended[2]
         return Timing(

@@ -131,15 +131,16 @@ class TestRunner:
         self._recorder.void_presumed(every_pass=untouched)
 
     def evidence(self) -> Evidence:
+        scope = self._transcript.scope()
         return Evidence(
             assertions=self.assertions,
-            turns=self.turns,
-            tool_calls=self.tool_calls,
+            turns=scope.turns,
+            tool_calls=scope.calls,
             commands=tuple(self.commands.records),
-            activity=self.activity,
-            usage=self.usage,
+            activity=summarise_activity(scope),
+            usage=scope.usage,
             skip_reason=self.skip_reason,
-            cost_usd=self.cost_usd,
+            cost_usd=scope.cost_usd,
             cost_partial=self.cost_partial,
             judge_cost_usd=self.judge_cost_usd,
             user_cost_usd=self.user_cost_usd,
@@ -155,10 +156,6 @@ class TestRunner:
         return self._driver.unanswered
 
     @property
-    def tool_calls(self) -> tuple[ToolCall, ...]:
-        return self._transcript.scope().calls
-
-    @property
     def assertions(self) -> tuple[AssertionResult, ...]:
         """Those graded so far, in recorded order."""
         return self._recorder.results
@@ -172,14 +169,6 @@ class TestRunner:
         return any(one.severity == "gate" and one.status == "failed" for one in self.assertions)
 
     @property
-    def usage(self) -> Usage:
-        return self._transcript.scope().usage
-
-    @property
-    def cost_usd(self) -> float | None:
-        return self._transcript.scope().cost_usd
-
-    @property
     def cost_partial(self) -> bool:
         """Some turn's cost is unknown, or known only in part."""
         return any(one.cost_usd is None or was_cut_short(one.turn) for one in self.turns)
@@ -191,10 +180,6 @@ class TestRunner:
     @property
     def user_cost_usd(self) -> float | None:
         return sum_known(self._driver.user_costs)
-
-    @property
-    def activity(self) -> dict[str, Any]:
-        return summarise_activity(self._transcript.scope())
 
     @property
     def judge_problem(self) -> str | None:

@@ -35,7 +35,12 @@ class ExperimentRecorder:
     """Puts each result in the journal and tells the reporters. At the end it writes Parquet."""
 
     def __init__(
-        self, plan: Plan, pending: PendingAttempts, store: Store, reporters: Dispatcher
+        self,
+        plan: Plan,
+        pending: PendingAttempts,
+        store: Store,
+        reporters: Dispatcher,
+        sources: dict[str, str],
     ) -> None:
         self.plan = plan
         self.pending = pending
@@ -49,7 +54,7 @@ class ExperimentRecorder:
         self.evals = {each.id: each for each in self.experiment.evals}
         self._reporters = reporters
         self.record = self._first_record()
-        self.writer = store.begin(self.record, plan.sources)
+        self.writer = store.begin(self.record, sources)
         self._copy_reused()
 
     @property

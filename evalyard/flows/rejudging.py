@@ -5,7 +5,7 @@ Today's question is found by running today's test against the recorded turns, as
 
 import asyncio
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -116,13 +116,14 @@ async def _retry_all(
     async with Services(plan, lambda text: print(printable(text), file=sys.stderr)) as services:
         judges, retries = services.judges, []
         for record, today in zip(records, plan.experiments, strict=True):
-            own = [one for one in labelled if one.experiment == record.experiment]
-            ids = {one.eval_id for one in own}
+            own = defaultdict(list)
+            for one in labelled:
+                if one.experiment == record.experiment:
+                    own[one.eval_id, one.attempt].append(one)
+            ids = {eval_id for eval_id, _ in own}
             experiment = stored_attempts(results, record, today, ids, None).experiment
-            for old in results.attempts(record.run_id, record.experiment, ids):
-                if wanted := [
-                    o for o in own if (o.eval_id, o.attempt) == (old.eval_id, old.attempt)
-                ]:
+            for old in results.each_attempt(record.run_id, record.experiment, sorted(ids)):
+                if wanted := own.get((old.eval_id, old.attempt)):
                     retries += await _retries(old, wanted, experiment, services, changes, notes)
         slots = asyncio.Semaphore(plan.project.config.max_concurrency or _AT_ONCE)
 

@@ -28,7 +28,6 @@ from evalyard.scoring.display import plural
 from evalyard.tasks.rescore import NOT_RESCORED, rescore
 from evalyard.tasks.tries import Attempt
 
-_ATTEMPTS_IN_MEMORY = 1000
 _PLANNED = "select eval_id, attempt from attempts where experiment = ? and purpose = 'planned'"
 
 
@@ -112,25 +111,27 @@ async def _rescore_all(
 
 
 class _Rescoring:
-    """Rescores one experiment's attempts, a batch at a time, and counts what changed."""
+    """Rescores one experiment's attempts, and counts what changed."""
 
     def __init__(self, run: RunContext, recorder: ExperimentRecorder) -> None:
         self._run = run
         self._recorder = recorder
-        self._slots = asyncio.Semaphore(recorder.experiment.settings.max_concurrency)
         self._running: set[Attempt] = set()
         self._changes: Counter[str] = Counter()
         self._stop: StopCause | None = None
 
     async def redo_all(self, results: Results, origin: str) -> None:
         experiment, ids = self._recorder.experiment, list(self._recorder.evals)
-        step = max(_ATTEMPTS_IN_MEMORY // experiment.settings.runs, 1)
+        stored = results.each_attempt(origin, experiment.id, ids)
+
+        async def work() -> None:
+            while self._stop is None and (old := next(stored, None)):
+                if old.purpose == "planned":
+                    await self._redo(old)
+
+        workers = min(experiment.settings.max_concurrency, len(self._recorder.open))
         with self._run.interrupts.calling(self._interrupt):
-            for start in range(0, len(ids), step):
-                if self._stop is None:
-                    batch = results.attempts(origin, experiment.id, ids[start : start + step])
-                    planned = (old for old in batch if old.purpose == "planned")
-                    await asyncio.gather(*map(self._redo, planned))
+            await asyncio.gather(*(work() for _ in range(workers)))
         self._run.services.notice(
             f"{experiment.id}, rescored from {origin}: {self._tally()}. "
             "The agent was not called: its cost and time are the recorded ones."
@@ -149,12 +150,9 @@ class _Rescoring:
         recorder = self._recorder
         planned = recorder.evals[old.eval_id]
         attempt = Attempt(recorder.plan.run_id, recorder.experiment, planned, old.attempt)
-        async with self._slots:
-            if self._stop:
-                return
-            self._running.add(attempt)
-            new = await rescore(old, attempt, self._run.services)
-            self._running.remove(attempt)
+        self._running.add(attempt)
+        new = await rescore(old, attempt, self._run.services)
+        self._running.remove(attempt)
         if (new.error or "").startswith(NOT_RESCORED):
             self._changes["not rescored"] += 1
         elif new.outcome:

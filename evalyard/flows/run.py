@@ -94,9 +94,12 @@ async def open_run(
     plan: Plan, pending: Sequence[PendingAttempts], console: Console
 ) -> AsyncIterator[RunContext]:
     """Clears up after dead runs, checks what it can, and begins each experiment's journal."""
+    from evalyard.results.store.engine import one_thread
+
     store = Store.of(plan.project)
     async with AsyncExitStack() as stack:
         stack.callback(console.close)
+        stack.enter_context(one_thread())
         services = await stack.enter_async_context(Services(plan, console.notice, console.log))
         stack.enter_context(around_prompts(services.watchdog.paused, console.paused))
         if destroyed := await clear_up():
@@ -114,9 +117,10 @@ async def open_run(
         reporters.run_start(plan, _evals_reporters(plan))
         if earlier or any(each.bisection for each in pending):
             console.expect(sum(len(each.wanted) for each in pending))
-        recorders = []
+        recorders: list[ExperimentRecorder] = []
         for each in pending:
-            recorders.append(ExperimentRecorder(plan, each, store, reporters))
+            sources = {} if recorders else plan.sources  # They belong to the whole run.
+            recorders.append(ExperimentRecorder(plan, each, store, reporters, sources))
             stack.callback(recorders[-1].writer.release)
         for recorder in recorders:
             if not recorder.pending.has_work:  # Now, or a kill would leave it `killed` too.

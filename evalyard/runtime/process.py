@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _owned = False
-_PYTHONS_THRESHOLDS = gc.get_threshold()
 
 
 def own_process() -> None:
@@ -19,22 +18,6 @@ def own_process() -> None:
 
 def owns_process() -> bool:
     return _owned
-
-
-@contextmanager
-def prompt_collector() -> Iterator[None]:
-    """For attempts, whose garbage is few objects of any size. The command otherwise collects late.
-
-    The collector counts objects and not bytes, so it would let a gigabyte of prompts pile up.
-    """
-    before = gc.get_threshold()
-    if _owned:
-        gc.set_threshold(*_PYTHONS_THRESHOLDS)
-    try:
-        yield
-    finally:
-        if _owned:
-            gc.set_threshold(*before)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import base64
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -29,6 +30,7 @@ _KEY_NAME = re.compile(
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 _NOT_A_WORD = re.compile(r"(?=.*[^\W\d_]).*(\d|[^\w .-])")
 _SHORTEST_WORD = 8
+_SHORT_TEXT = 200
 # Stock passwords are no secret, and are common in other text.
 _STOCK_PASSWORDS = re.compile(
     "password|postgres(ql)?|rabbitmq|minioadmin|localhost|changeme|disabled|required|optional",
@@ -189,17 +191,24 @@ def mask(text: str) -> str:
     """The text with `[masked]` for each credential. Text that holds none is returned itself."""
     if len(text) < MIN_PASSWORD_LENGTH:
         return text
-    spans = _in_plain_view(text)
-    if _known:
-        spans += _search_for_known().spans(text)
+    find = _spans_in_short_text if len(text) <= _SHORT_TEXT else _spans_in
+    spans = find(text, _search_for_known() if _known else None)
     if not spans:
         return text
     parts, done = [], 0
-    for start, end in sorted(spans):
+    for start, end in spans:
         if start >= done:
             parts += [text[done:start], MASK]
         done = max(done, end)
     return "".join([*parts, text[done:]])
+
+
+def _spans_in(text: str, known: FormSearch | None) -> list[tuple[int, int]]:
+    return sorted(_in_plain_view(text) + (known.spans(text) if known else []))
+
+
+_spans_in_short_text = lru_cache(maxsize=2048)(_spans_in)
+"""Most short texts are keys and names, which every attempt repeats."""
 
 
 def _in_plain_view(text: str) -> list[tuple[int, int]]:

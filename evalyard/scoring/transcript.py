@@ -3,6 +3,7 @@
 from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
 from evalyard.model.events import (
@@ -51,7 +52,7 @@ class Scope:
     def has_failed_turn(self) -> bool:
         return any(record.turn.status == "failed" for record in self.turns)
 
-    @property
+    @cached_property
     def usage(self) -> Usage:
         return total_usage(record.turn.usage for record in self.turns)
 

@@ -13,7 +13,6 @@ from evalyard.gateway.cost import Prices
 from evalyard.gateway.service import Gateway
 from evalyard.model.errors import UsageError
 from evalyard.project.plan import ExperimentPlan, Plan, PlannedEval
-from evalyard.runtime.process import prompt_collector
 from evalyard.scoring.judges import Judges
 from evalyard.tasks.watchdog import Watchdog
 
@@ -50,7 +49,6 @@ class Services:
 
     async def __aenter__(self) -> Self:
         _allow_open_files()
-        self._stack.enter_context(prompt_collector())
         self._stack.enter_context(self.watchdog)
         await self._stack.enter_async_context(self.gateway)
         await self._stack.enter_async_context(self.judges)

@@ -20,6 +20,7 @@ from evalyard.project.footprint import note_read
 from evalyard.project.plan import ExperimentPlan, PlannedEval
 from evalyard.results.store.sanitize import sanitize
 from evalyard.runtime import inputs
+from evalyard.runtime.garbage import attempt_in_flight
 from evalyard.runtime.threads import call
 from evalyard.scoring.outcome import decide
 from evalyard.tasks.failures import Failure, describe, diagnose, lost_sandbox
@@ -167,7 +168,8 @@ class AttemptTry:
         started_at = datetime.now(UTC)
         self._started = self._phase_started = self.gateway.clock.now()
         read: dict[str, str] = {}
-        with inputs.tracking(note_readers=True, on_read=partial(note_read, read)):
+        tracking = inputs.tracking(note_readers=True, on_read=partial(note_read, read))
+        with tracking, attempt_in_flight():
             await self._run_within_limits(phases)
         await self._check_sandbox()
         self.enter("score")
@@ -233,18 +235,14 @@ class AttemptTry:
             self._hung = self._who_hangs(work.waiting_at())
             end("timeout")
 
-        work = TimeLimited(
-            self.services.watchdog,
-            run_phases,
-            attempt.eval.timeout,
-            time_out,
-            waited=lambda: gateway.clock.waited,
-        )
+        clock, timeout = gateway.clock, attempt.eval.timeout
+        work = TimeLimited(self.services.watchdog, run_phases, timeout, waited=lambda: clock.waited)
         loop = asyncio.get_running_loop()
         gateway.on_failure = lambda: loop.call_soon_threadsafe(end, str(gateway.failure))
         attempt.on_stop = lambda: end(attempt.stop_reason or "")
-        error = await work.wait(_PATIENCE[attempt.agent.kind])
-        attempt.on_stop = None
+        error = await work.wait(_PATIENCE[attempt.agent.kind], time_out)
+        # Each callback makes a reference cycle, which would keep the transcript in memory.
+        attempt.on_stop, gateway.on_failure = None, lambda: None
         gateway.close()
         attempt.model_calls += gateway.calls
         if isinstance(gateway.failure, BudgetSpent):

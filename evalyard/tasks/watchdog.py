@@ -135,7 +135,6 @@ class TimeLimited:
         watchdog: Watchdog,
         work: Callable[[], Awaitable[object]],
         seconds: float,
-        on_timeout: Callable[[], None] = lambda: None,
         *,
         interruptible: bool = True,
         waited: Callable[[], float] = lambda: 0.0,
@@ -148,9 +147,9 @@ class TimeLimited:
         self.timed_out = self.cut_short = False
         self._watchdog = watchdog
         self._deadline = watchdog.now() + seconds
-        self._on_timeout = on_timeout
         self._loop = asyncio.get_running_loop()
         self._over = asyncio.Event()
+        self._waited_for = False
         context = copy_context()
         context.run(_running.set, self)
         self._task = self._loop.create_task(_error_of(work), context=context)
@@ -173,22 +172,26 @@ class TimeLimited:
         return place
 
     def cut(self) -> None:
-        self.cut_short |= not self._task.done()
+        self.cut_short |= not (self._waited_for or self._task.done())
         self._over.set()
 
-    async def wait(self, patience: float) -> BaseException | None:
+    async def wait(
+        self, patience: float, on_timeout: Callable[[], None] = lambda: None
+    ) -> BaseException | None:
         """Gives what the work raised. Work that outlasts its cancellation by `patience` is left."""
         await self._over.wait()
         self._timer.cancel()
         if self.timed_out:
-            self._on_timeout()
+            on_timeout()
         if not self._task.done():
             await asyncio.wait([self._task], timeout=_COOPERATIVE_GRACE)
             self._task.cancel()
             await asyncio.wait([self._task], timeout=patience)
             if self._task.cancel():
                 return None
-        return asyncio.CancelledError() if self._task.cancelled() else self._task.result()
+        task, self._waited_for = self._task, True
+        del self._task  # Its context holds this object, and the cycle would keep all that it used.
+        return asyncio.CancelledError() if task.cancelled() else task.result()
 
     def _left(self) -> float:
         return self._deadline - self._watchdog.now() - self.blocked + self._waited()

@@ -120,13 +120,20 @@ class Catalog:
         return cast(T, self._kept[read, experiment])
 
     def attempts(
-        self, entry: CatalogEntry, eval_ids: Sequence[str]
+        self, entry: CatalogEntry, eval_ids: Sequence[str], number: int | None = None
+    ) -> Iterator[AttemptResult]:
+        """The whole attempts of these evals, or only those with this number, by eval and number."""
+        return self.results.each_attempt(entry.run_id, entry.experiment, eval_ids, number)
+
+    def outlines(
+        self, entry: CatalogEntry, eval_ids: Sequence[str], *tables: str
     ) -> Iterator[list[AttemptResult]]:
-        """The whole attempts of each of these evals in turn, read a batch at a time."""
+        """The attempts of each of these evals in turn, with only what these `tables` add."""
         size = max(1, _BATCH // entry.settings.runs)
         for batch in (eval_ids[at : at + size] for at in range(0, len(eval_ids), size)):
             found: dict[str, list[AttemptResult]] = {eval_id: [] for eval_id in batch}
-            for result in self.results.attempts(entry.run_id, entry.experiment, batch):
+            key = entry.run_id, entry.experiment
+            for result in self.results.attempts(*key, batch, tables=tables):
                 found[result.eval_id].append(result)
             yield from found.values()
 

@@ -63,10 +63,9 @@ def annotated(
     reach = range(-CONTEXT_LINES, CONTEXT_LINES + 1)
     marked = [*results, error_line] if error_line else list(results)
     near = {line + offset for line in marked or [CONTEXT_LINES] for offset in reach}
-    plain = printable(text).removesuffix("\n").split("\n")
     lines = (
         SourceLine(number, html, results.get(number, ()), number == error_line)
-        for number, html in enumerate(_highlighted(path, plain, len(text)), start=1)
+        for number, html in enumerate(_source_lines(path, text), start=1)
     )
     return [(shown, list(run)) for shown, run in groupby(lines, lambda line: line.number in near)]
 
@@ -105,6 +104,12 @@ def _numbered(signs: list[str], codes: list[Markup], old: int, new: int) -> Iter
         html = Markup(f"{escape(sign)} {code}")
         yield PatchLine(html, old if in_old else None, new if in_new else None, _TONES.get(sign))
         old, new = old + in_old, new + in_new
+
+
+@lru_cache(maxsize=16)
+def _source_lines(path: str, text: str) -> list[Markup]:
+    """Cached, since every attempt of a dataset shows the same file."""
+    return _highlighted(path, printable(text).removesuffix("\n").split("\n"), len(text))
 
 
 def _highlighted(path: str, lines: list[str], size: int) -> list[Markup]:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from evalyard.model.errors import UsageError
@@ -101,9 +102,11 @@ def _everything(catalog: Catalog) -> Iterator[Page | Asset]:
         yield from (run.slices_page(catalog, entry, by) for by in page.context.get("slices", ()))
         yield search.words(catalog.results, entry, None)
         eval_ids.update(own := catalog.eval_ids(entry))
-        for attempts in catalog.attempts(entry, own):
-            yield from (attempt.page(catalog, result, attempts) for result in attempts)
-            yield from attempt.assets(attempts)
+        attempts = catalog.attempts(entry, own)
+        for siblings in catalog.outlines(entry, own):
+            for result in islice(attempts, len(siblings)):
+                yield attempt.page(catalog, result, siblings)
+                yield from attempt.assets([result])
         if previous := run.previous(catalog, entry):
             comparisons[previous, entry] = None
     yield from evals.pages(catalog, list(eval_ids))

@@ -29,11 +29,13 @@ def find(catalog: Catalog, path: str, words: Sequence[str] = ()) -> Page | Asset
             return Elsewhere(url) if flow_links.answers(url) else Page(path, "no_server", {})
         case ["runs", run_id, name, eval_name, file]:
             entry = entry_named(catalog, run_id, name)
-            [attempts] = catalog.attempts(entry, [_named(eval_name, catalog.eval_ids(entry))])
-            for result in attempts:
-                if file == f"{result.attempt}.html":
-                    return attempt.page(catalog, result, attempts)
-            for asset in attempt.assets(attempts):
+            ids = [_named(eval_name, catalog.eval_ids(entry))]
+            [siblings] = catalog.outlines(entry, ids)
+            for one in siblings:
+                if file == f"{one.attempt}.html":
+                    [result] = catalog.attempts(entry, ids, one.attempt)
+                    return attempt.page(catalog, result, siblings)
+            for asset in attempt.assets(catalog.attempts(entry, ids)):
                 if asset.path == path:
                     return asset
         case ["slices", run_id, name, column, "index.html"]:

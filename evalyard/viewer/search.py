@@ -4,6 +4,7 @@ A script, since a page that was opened from a folder may not fetch. The server a
 words that are asked for, and an export holds them all.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from pydantic_core import to_json
@@ -24,25 +25,32 @@ _TEXTS = " union all ".join(
         ("turns", "data", "data is not null"),
     )
 )
-_EVERY_WORD = rf"""
-    select eval_id, string_agg(distinct word, ' ') from (
-        select eval_id, unnest(regexp_split_to_array(text, '\s+')) as word from ({_TEXTS})
-    ) group by eval_id
-"""
+_ROWS_AT_ONCE = 256
 
 
 def words(results: Results, run: paths.Part, wanted: Sequence[str] | None) -> Asset:
     """Each eval's words among those `wanted`, or with `None` all of them."""
-    query, parameters = _EVERY_WORD, {"experiment": run.experiment}
-    if wanted is not None:
+    results, parameters = results.only(run.run_id), {"experiment": run.experiment}
+    if wanted is None:
+        rows = _every_word(results, parameters)
+    else:
         named = {f"word{at}": word for at, word in enumerate(wanted[:MOST_WORDS] or [""])}
         tests = (f"if(bool_or(contains(text, lower(${name}))), ${name}, null)" for name in named)
         query = f"""
             select eval_id, concat_ws(' ', {", ".join(tests)}) as found from ({_TEXTS})
             group by eval_id having found <> ''
         """
-        parameters |= named
-    rows = results.only(run.run_id).execute(query, parameters).fetchall()
+        rows = results.execute(query, parameters | named).fetchall()
     found = {"whole": wanted is None, "words": [(paths.slug(name), text) for name, text in rows]}
-    script = b"document.currentScript.found = " + to_json(found) + b";\n"
+    script = b"document.currentScript.found = %b;\n" % to_json(found)
     return Asset(paths.words(run), script, "text/javascript")
+
+
+def _every_word(results: Results, parameters: object) -> list[tuple[str, str]]:
+    """The texts are streamed, because DuckDB's `distinct` needs nine times their size."""
+    found: dict[str, set[str]] = defaultdict(set)
+    texts = results.execute(_TEXTS, parameters)
+    while rows := texts.fetchmany(_ROWS_AT_ONCE):
+        for eval_id, text in rows:
+            found[eval_id].update(text.split())
+    return [(eval_id, " ".join(sorted(found.pop(eval_id)))) for eval_id in sorted(found)]

@@ -109,11 +109,11 @@ async def test_usage_and_tool_calls_need_no_converter(sdk):
     with ScriptedModel([both, LIMITED, "Soon."]) as model:
         done = await attempt(test, agent_of(partial(sdk, model.url)))
     assert done.outcome == "passed"
-    assert [(call.input, call.output, call.status) for call in done.trial.tool_calls] == [
+    assert [(call.input, call.output, call.status) for call in done.tool_calls] == [
         ({"order": 7}, "day 7", "completed"),
         ({"order": 8}, "day 8", "completed"),
     ]
-    assert (done.trial.usage.requests, done.trial.usage.input_tokens) == (2, 200)
+    assert (done.usage.requests, done.usage.input_tokens) == (2, 200)
     assert KEY in str(model.requests[0].headers) or sdk is with_gemini_over_httpx
 
 
@@ -146,7 +146,7 @@ async def test_calls_from_threads_and_pools_go_to_their_own_attempts():
 
         numbers = range(1, 9)
         done = await asyncio.gather(*(attempt(says(str(n)), agent_of(reply)) for n in numbers))
-    assert [one.trial.usage.input_tokens for one in done] == [2 * n for n in numbers]
+    assert [one.usage.input_tokens for one in done] == [2 * n for n in numbers]
 
 
 @pytest.mark.parametrize("side_by_side", [False, True])
@@ -180,7 +180,7 @@ async def test_a_shared_worker_never_charges_one_attempt_for_another(side_by_sid
         first, *others = await asyncio.gather(*attempts, return_exceptions=True)
     tasks[0].cancel()
     assert all("could not be tied to its attempt" in str(error) for error in others)
-    assert isinstance(first, AdapterFailure) or first.trial.usage.requests == 1
+    assert isinstance(first, AdapterFailure) or first.usage.requests == 1
     assert [request.text for request in model.requests] in ([], ["one"])
 
 

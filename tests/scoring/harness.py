@@ -33,8 +33,8 @@ async def attempt(
     skipped = trial.skip_reason is not None
     return SimpleNamespace(
         **decide(trial.assertions, skipped=skipped, strict=strict)._asdict(),
+        **trial.evidence(),
         trial=trial,
-        assertions=trial.assertions,
         statuses=[one.status for one in trial.assertions],
         notices=notices,
     )

@@ -173,7 +173,7 @@ async def test_the_activity_summary():
         "estimated_cost_usd": None,
     }
     assert done.outcome == "passed"
-    assert {name: done.trial.activity[name] for name in wanted} == wanted
+    assert {name: done.activity[name] for name in wanted} == wanted
 
 
 @pytest.mark.parametrize(("max_turns", "reply", "requests"), [(9, "a+b", 3), (1, "a", 1)])
@@ -187,4 +187,4 @@ async def test_a_simulated_user_talks_and_is_billed_apart(serve, max_turns, repl
     pricing = {"actor": Price(input_per_mtok=1, output_per_mtok=1)}
     done = await attempt(test, remembering, pricing=pricing)
     assert (done.outcome, done.trial.user_cost_usd) == ("passed", requests)
-    assert (done.trial.cost_usd, done.trial.usage.input_tokens) == (None, None)
+    assert (done.cost_usd, done.usage.input_tokens) == (None, None)

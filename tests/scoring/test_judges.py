@@ -55,7 +55,7 @@ async def test_a_judge_scores_with_a_rationale_and_its_own_cost(
     [found], [request] = done.assertions, model.requests
     assert (found.score, found.severity, found.threshold) == (score, "soft", None)
     assert (found.rationale, found.evidence, found.usage.input_tokens) == ("Because.", reply, 10**6)
-    assert (done.trial.judge_cost_usd, done.trial.cost_usd, done.scored_only) == (3, None, True)
+    assert (done.trial.judge_cost_usd, done.cost_usd, done.scored_only) == (3, None, True)
     assert request.model == name and shown in request.text and reply in request.text
 
 

@@ -182,7 +182,7 @@ async def test_a_limit_fails_on_the_known_part_and_is_otherwise_unavailable():
 
     done = await attempt(test, [BUSY, IDLE])
     assert done.statuses == ["failed", "unavailable"] * 2
-    assert (done.trial.cost_usd, done.trial.cost_partial) == (0.25, True)
+    assert (done.cost_usd, done.trial.cost_partial) == (0.25, True)
 
 
 async def test_a_result_closes_the_latest_open_call_of_its_session():

@@ -2,7 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,9 @@ import duckdb
 from evalyard.model.errors import StoreError
 
 Connection = duckdb.DuckDBPyConnection
+
+_counting = threading.Lock()
+_one_thread_users = 0
 
 
 def connect(spill: Path | None, **settings: Any) -> Connection:
@@ -34,6 +39,29 @@ def borrow() -> Connection:
     Whatever is created on it must be temporary, and whatever is set must be for the session.
     """
     return _shared(os.getpid()).cursor()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Meanwhile the shared database starts no threads.
+
+    That keeps its memory flat, leaves the cores to running agents, and halves the CPU time of a
+    small query.
+    """
+    _count_users(1)
+    try:
+        yield
+    finally:
+        _count_users(-1)
+
+
+def _count_users(change: int) -> None:
+    global _one_thread_users
+    with _counting:
+        before, _one_thread_users = _one_thread_users, _one_thread_users + change
+        if not (before and _one_thread_users):
+            with borrow() as connection:
+                connection.execute("set threads = 1" if _one_thread_users else "reset threads")
 
 
 def fetch_all(query: str) -> list[tuple[Any, ...]]:

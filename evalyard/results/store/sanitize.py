@@ -2,9 +2,12 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Mapping
 from datetime import date, datetime, time
 from enum import Enum
+from functools import lru_cache
+from types import NoneType
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
@@ -17,7 +20,9 @@ from evalyard.runtime.secrets import MASK, MIN_LENGTH, mask
 MAX_DEPTH = 100
 """JSON parsers refuse much deeper nesting."""
 
+_LONG_NUMBER = 10 ** (MIN_LENGTH - 1)
 _MAX_INT_BITS = 10_000
+_SAFE_FIELDS = frozenset({NoneType, bool, datetime})
 _IDS = frozenset(
     {"run_id", "experiment", "eval_id", "eval_ids", "cached_from", "rescored_from", "findings"}
     | {"flow_run_id", "task_run_id", "trace_id", "span_id", "parent_span_id", "git_commit"}
@@ -52,7 +57,7 @@ def sanitize_text(text: str) -> str:
 def _sanitize_fields(model: BaseModel, above: tuple[int, ...]) -> BaseModel:
     changed = {}
     for name, value in vars(model).items():
-        if value is None or name in _IDS or type(value) is datetime:
+        if type(value) in _SAFE_FIELDS or name in _IDS:
             continue
         if (sanitized := _sanitize(value, above, set())) is not value:
             changed[name] = sanitized
@@ -65,7 +70,7 @@ def _sanitize(value: Any, above: tuple[int, ...], looped: set[int]) -> Any:
     `looped` are those found to lie in themselves. Each is spelt out only once, since the paths
     through a graph are too many to follow.
     """
-    kind = type(value)
+    kind: type = type(value)
     if kind is str:
         return sanitize_text(value)
     if value is None or kind is bool or (kind in (tuple, list, dict) and not value):
@@ -74,18 +79,19 @@ def _sanitize(value: Any, above: tuple[int, ...], looped: set[int]) -> Any:
         return value if math.isfinite(value) else None
     if kind is int:
         return _sanitize_int(value)
-    if id(value) in above or id(value) in looped:
-        looped.add(id(value))
+    identity = id(value)
+    if identity in above or identity in looped:
+        looped.add(identity)
         return "[circular]"
     if len(above) >= MAX_DEPTH:
         return "[nested too deep]"
-    above = (*above, id(value))
+    above = (*above, identity)
     if kind is tuple or kind is list:
         items = [_sanitize(item, above, looped) for item in value]
-        return value if all(a is b for a, b in zip(items, value, strict=False)) else kind(items)
+        return value if all(map(operator.is_, items, value)) else kind(items)
     if kind is dict:
         return _sanitize_dict(value, above, looped)
-    if isinstance(value, InputModel | StoredModel):
+    if _is_model(kind):
         return _sanitize_fields(value, above)
     try:
         return _sanitize(_plain(value), above, looped)
@@ -93,8 +99,14 @@ def _sanitize(value: Any, above: tuple[int, ...], looped: set[int]) -> Any:
         return f"[unreadable {kind.__name__}]"
 
 
+@lru_cache(maxsize=256)
+def _is_model(kind: type) -> bool:
+    """Cached, since pydantic answers this question in Python."""
+    return issubclass(kind, InputModel | StoredModel)
+
+
 def _sanitize_int(number: int) -> int | str:
-    if abs(number) < 10 ** (MIN_LENGTH - 1):
+    if abs(number) < _LONG_NUMBER:
         return number
     if number.bit_length() > _MAX_INT_BITS:
         return hex(number)
@@ -106,13 +118,13 @@ def _sanitize_dict(
 ) -> dict[str, Any]:
     sanitized, same = {}, True
     for key, value in list(mapping.items()):
-        name = _sanitize(key, above, looped)
+        name = sanitize_text(key) if type(key) is str else _sanitize(key, above, looped)
         if type(name) is not str:
             name = to_json(name).decode()
         while name in sanitized:
             name += "'"
-        sanitized[name] = _sanitize(value, above, looped)
-        same = same and name is key and sanitized[name] is value
+        sanitized[name] = item = None if value is None else _sanitize(value, above, looped)
+        same = same and name is key and item is value
     return mapping if same else sanitized
 
 

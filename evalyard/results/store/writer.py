@@ -114,7 +114,8 @@ class RunWriter(Journal):
             stack.enter_context(place.claim(self._folder))
             super().__init__(place, self._folder, "main")
             stack.callback(self.close)
-            self.add_sources(sources)
+            if sources:
+                self.add_sources(sources)
             self.update(run)
             self._held = stack.pop_all()
 

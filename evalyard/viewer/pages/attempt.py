@@ -1,7 +1,7 @@
 """One attempt, whole."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from evalyard.model.attempt import AttemptResult
 from evalyard.model.evidence import AssertionResult
@@ -14,7 +14,7 @@ from evalyard.viewer.waterfall import waterfall
 
 
 def page(catalog: Catalog, result: AttemptResult, siblings: Sequence[AttemptResult]) -> Page:
-    """`siblings` are all the attempts of its eval in its run."""
+    """`siblings` are the outlines of all the attempts of its eval in its run."""
     steps = transcript.steps(result.turns, result.commands)
     sources = _sources(catalog, result)
     placed = {
@@ -46,7 +46,7 @@ def page(catalog: Catalog, result: AttemptResult, siblings: Sequence[AttemptResu
     return Page(paths.attempt(result, result.eval_id, result.attempt), "attempt", context)
 
 
-def assets(attempts: Sequence[AttemptResult]) -> Iterator[Asset]:
+def assets(attempts: Iterable[AttemptResult]) -> Iterator[Asset]:
     """The images and files that the pages of one eval's attempts link to."""
     for result in attempts:
         files = [file for step in transcript.steps(result.turns) for file in step.files]

@@ -61,10 +61,11 @@ def pair_pages(
     catalog: Catalog, a: CatalogEntry, b: CatalogEntry, eval_ids: Sequence[str]
 ) -> Iterator[Page]:
     """A page for each of these evals that has attempts on both sides."""
-    sides = zip(eval_ids, catalog.attempts(a, eval_ids), catalog.attempts(b, eval_ids), strict=True)
-    for eval_id, before, after in sides:
+    sides = (catalog.outlines(entry, eval_ids, "assertions") for entry in (a, b))
+    for eval_id, before, after in zip(eval_ids, *sides, strict=True):
         if before and after:
-            results = _most_telling(before, after)
+            picked = zip((a, b), _most_telling(before, after), strict=True)
+            results = [next(catalog.attempts(run, [eval_id], one.attempt)) for run, one in picked]
             steps = [transcript.steps(result.turns, result.commands) for result in results]
             shared = transcript.first_difference(*steps)
             calls = transcript.first_different_calls(*steps)
