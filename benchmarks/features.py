@@ -230,14 +230,15 @@ def models(case: Case) -> None:
 
 
 def coding(case: Case) -> None:
+    """The history grows, and the repository keeps its size."""
     count, repository = case.scaled(2), case.another()
     repository.write("cart.py", "")
     commit(repository, "Start")
     for n in range(count):
-        repository.write("cart.py", "".join(f"def f{m}(): return {m}\n" for m in range(n + 1)))
-        test = f"class T(unittest.TestCase):\n def test(self): assert cart.f{n}() == {n}\n"
-        repository.write(f"test_{n}.py", f"import unittest, cart\n{test}")
-        commit(repository, f"Add cart.f{n}, which returns {n}")
+        repository.write("cart.py", f"def limit(): return {n}\n")
+        test = f"class T(unittest.TestCase):\n def test(self): assert cart.limit() == {n}\n"
+        repository.write("test_cart.py", f"import unittest, cart\n{test}")
+        commit(repository, f"Raise cart.limit to {n}")
     case.write("evalyard_config.py", CONFIG)
     mine = "mine", repository.root, "--command", "python3 -m unittest"
     case.measure(f"`mine`, {count} commits", *mine)

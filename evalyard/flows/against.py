@@ -176,7 +176,9 @@ class _Check:
 
     def _read(self) -> tuple[Standing, dict[str, Score]]:
         recorder, base = self._reruns.recorder, self._base
-        with Results(recorder.result_store) as results:
+        id = recorder.experiment.id
+        is_own = base.run.experiment == id if base.run else base.commit is not None
+        with Results(recorder.result_store, experiment=id if is_own else None) as results:
             standing = read_standing(results, recorder.record, recorder.plan.project.root)
             settings = base.experiment.settings if base.experiment else None
             source = base.run or base.commit or settings

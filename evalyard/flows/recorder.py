@@ -35,12 +35,7 @@ class ExperimentRecorder:
     """Puts each result in the journal and tells the reporters. At the end it writes Parquet."""
 
     def __init__(
-        self,
-        plan: Plan,
-        pending: PendingAttempts,
-        store: Store,
-        reporters: Dispatcher,
-        sources: dict[str, str],
+        self, plan: Plan, pending: PendingAttempts, store: Store, reporters: Dispatcher
     ) -> None:
         self.plan = plan
         self.pending = pending
@@ -54,7 +49,7 @@ class ExperimentRecorder:
         self.evals = {each.id: each for each in self.experiment.evals}
         self._reporters = reporters
         self.record = self._first_record()
-        self.writer = store.begin(self.record, sources)
+        self.writer = store.begin(self.record, plan.sources)
         self._copy_reused()
 
     @property
@@ -139,7 +134,7 @@ class ExperimentRecorder:
             return
         from evalyard.results.store.reader import Results
 
-        with Results(self.result_store) as results:
+        with Results(self.result_store, experiment=self.experiment.id) as results:
             for run_id, ids in self.pending.reused_by_run().items():
                 for old in results.each_attempt(run_id, self.experiment.id, ids):
                     if old.purpose == "planned":

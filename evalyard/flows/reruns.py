@@ -63,7 +63,7 @@ async def confirm(reruns: Reruns) -> None:
     recorder = reruns.recorder
 
     def read() -> Confirmation:
-        with Results(recorder.result_store) as results:
+        with Results(recorder.result_store, experiment=recorder.experiment.id) as results:
             return Confirmation(results, recorder.record)
 
     async def rerun(wanted: Sequence[tuple[str, int]]) -> list[AttemptResult]:

@@ -117,10 +117,9 @@ async def open_run(
         reporters.run_start(plan, _evals_reporters(plan))
         if earlier or any(each.bisection for each in pending):
             console.expect(sum(len(each.wanted) for each in pending))
-        recorders: list[ExperimentRecorder] = []
+        recorders = []
         for each in pending:
-            sources = {} if recorders else plan.sources  # They belong to the whole run.
-            recorders.append(ExperimentRecorder(plan, each, store, reporters, sources))
+            recorders.append(ExperimentRecorder(plan, each, store, reporters))
             stack.callback(recorders[-1].writer.release)
         for recorder in recorders:
             if not recorder.pending.has_work:  # Now, or a kill would leave it `killed` too.

@@ -55,7 +55,7 @@ def failures_in(
         return []
     from evalyard.results.store.reader import Results
 
-    with Results(store) as results:
+    with Results(store, experiment=experiment.experiment) as results:
         run = experiment.run
         found = results.attempts(run.run_id, run.experiment, ids, tables=["assertions"])
     own = (result for result in found if result.purpose != "base")

@@ -30,7 +30,10 @@ _ROWS_AT_ONCE = 256
 
 def words(results: Results, run: paths.Part, wanted: Sequence[str] | None) -> Asset:
     """Each eval's words among those `wanted`, or with `None` all of them."""
-    results, parameters = results.only(run.run_id), {"experiment": run.experiment}
+    results, parameters = (
+        results.of(run.experiment).only(run.run_id),
+        {"experiment": run.experiment},
+    )
     if wanted is None:
         rows = _every_word(results, parameters)
     else:

@@ -41,7 +41,7 @@ def test_an_attempt_comes_back_whole_while_live_and_afterwards(any_store):
 
 
 def test_plain_duckdb_reads_every_table_with_one_schema_and_the_version(project, store):
-    save(store, [attempt(run_id="r1")], sources={"a.py": ""})
+    save(store, [attempt(run_id="r1")])
     assert project.rows("spans") == project.rows("diffs") == []
     verified = [MISSED_CALL | {"hidden_tests": [{"name": "test_a", "status": "failed"}]}]
     verified[0]["artifacts"] = [{"path": "a.txt", "size": 1, "text": "a"}]

@@ -120,7 +120,8 @@ def base_scores(
     """From the base to this run. The base is a `stored` run, or the attempts made of it so far."""
     if not eval_ids:
         return {}
-    with Results(store) as results:
+    is_own = stored is None or stored.experiment == run.experiment
+    with Results(store, experiment=run.experiment if is_own else None) as results:
         after = measure_runs(results, [run])[run.run_id]
         if stored:
             before, eval_ids = measure_runs(results, [stored])[stored.run_id], run.eval_ids

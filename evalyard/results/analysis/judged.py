@@ -68,7 +68,8 @@ def judged_in(results: Results, run_id: str, experiment: str | None = None) -> l
 
 def has_judged(results: Results, run_id: str, experiment: str) -> bool:
     query = "select 1 from assertions where experiment = ? and judgement is not null limit 1"
-    return results.only(run_id).execute(query, [experiment]).fetchone() is not None
+    found = results.of(experiment).only(run_id).execute(query, [experiment])
+    return found.fetchone() is not None
 
 
 def assertions_of(results: Results, wanted: Sequence[Judged]) -> list[AssertionResult]:

@@ -149,7 +149,7 @@ def measure_runs(
     found = {run.run_id: Measured() for run in runs}
     if not runs:
         return found
-    source = results.only(*found)
+    source = results.of(runs[0].experiment).only(*found)
     experiment = f"experiment = {literal(runs[0].experiment)}"
     counts = f"purpose in ({', '.join(map(literal, purposes))}) and {TELLING}"
 

@@ -81,7 +81,7 @@ def tally_runs(results: Results, runs: Sequence[RunRecord]) -> dict[str, Tallies
             and purpose = 'planned' and outcome is not null
         group by run_id, eval_id
     """
-    for row in results.only(*found).execute(query).fetchall():
+    for row in results.of(runs[0].experiment).only(*found).execute(query).fetchall():
         found[row[0]][row[1]] = Tally._make(row[2:])
     for run_id, tallies in found.items():
         if any(

@@ -23,8 +23,6 @@ def write_tables(place: StoreBackend, journal: staging.Staged, scratch_dir: Path
     entries = place.entries(layout.RESULTS, layout.owned_by(run.experiment))
     stored = {entry.name: entry for entry in entries}
     names = {t: layout.parquet_file(t, run.run_id, run.experiment, run.project) for t in TABLES}
-    if "sources" not in journal.files:  # A run has one such file, which another journal fills.
-        del names["sources"]
 
     @cache
     def rows_of(table: str) -> str:

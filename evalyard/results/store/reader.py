@@ -174,7 +174,7 @@ class Results:
             experiment: Keeps only this experiment.
             run_id: Keeps only this run.
         """
-        source = self if run_id is None else self.only(run_id)
+        source = self._narrowed(run_id, experiment)
         where, parameters = _matching(experiment=experiment)
         rows = source.rows(f"from runs where {where} order by run_id, experiment", parameters)
         return [RunRecord.model_validate(row) for row in rows]
@@ -248,7 +248,7 @@ class Results:
         where, parameters = _matching(experiment=experiment)
         query = f"select * exclude (eval_ids) from runs where {where} order by run_id desc"
         for batch in filter(None, (ids[-_RECENT:-1], ids[:-_RECENT])):
-            for row in self.only(*batch).rows(query, parameters):
+            for row in self._narrowed(None, experiment).only(*batch).rows(query, parameters):
                 yield RunRecord.model_validate({**row, "eval_ids": ()})
 
     def attempts(
@@ -268,7 +268,7 @@ class Results:
             tables: The tables to read. What the others hold is left empty.
         """
         where, parameters = _matching(experiment=experiment, eval_id=eval_id)
-        return self.only(run_id)._assembled(where, parameters, tables)
+        return self._narrowed(run_id, experiment)._assembled(where, parameters, tables)
 
     def each_attempt(
         self, run_id: str, experiment: str, eval_ids: Sequence[str], attempt: int | None = None
@@ -281,7 +281,7 @@ class Results:
             eval_ids: The evals, in the order wanted.
             attempt: Keeps only the attempts with this number.
         """
-        run = self.only(run_id)
+        run = self._narrowed(run_id, experiment)
         where, parameters = _matching(experiment=experiment, eval_id=eval_ids)
         sizes = run.execute(batches.sizes(where), parameters).fetchall()
         positions = {id: position for position, id in enumerate(eval_ids)}
@@ -289,6 +289,10 @@ class Results:
         for batch in batches.split(row for row in sizes if attempt in (None, row[1])):
             found = run._assembled(*batches.matching(experiment, batch), ATTEMPT_TABLES)
             yield from sorted(found, key=lambda one: (positions[one.eval_id], one.attempt))
+
+    def _narrowed(self, run_id: str | None, experiment: str | None) -> "Results":
+        run = self if run_id is None else self.only(run_id)
+        return run if experiment is None else run.of(experiment)
 
     def _assembled(
         self, where: str, parameters: dict[str, object], tables: Iterable[str]

@@ -22,6 +22,7 @@ class Snapshot:
     def __init__(self, store: Store, experiment: str | None = None) -> None:
         place, scope = store.place, store.scope
         self._place = place
+        self._experiment = experiment
         self.scratch = Path(tempfile.gettempdir(), f"evalyard-{uuid.uuid4().hex}")
         is_own = scope.owner_test(place) if scope else lambda run_id, project: True
         # Journals first: one that ends meanwhile has its Parquet files in place by then.
@@ -54,7 +55,10 @@ class Snapshot:
 
     def of(self, experiment: str) -> "Snapshot":
         """The same moment, without the files of other experiments."""
+        if experiment == self._experiment:
+            return self
         narrow, own = copy.copy(self), layout.owned_by(experiment)
+        narrow._experiment = experiment
         narrow._journals = [one for one in self._journals if one.run.experiment == experiment]
         narrow._files = {
             table: [entry for entry in entries if own(entry.name)]

@@ -44,16 +44,13 @@ def _copy(place: StoreBackend, run: RunRecord, folder: str, scratch: Path) -> St
     segments = place.fetch(layout.segments(place.entries(folder)), scratch)
     record = to_json({"rows": {"runs": [run_row(run)]}}, inf_nan_mode="null") + b"\n"
     of_run, of_attempts = (scratch / f"{Path(folder).name}.{part}" for part in ("run", "attempts"))
-    files = {"runs": of_run}
+    files = {table: of_run for table in TABLES if table not in ATTEMPT_TABLES}
     unseen = {table: f'"{table}":[{{'.encode() for table in ATTEMPT_TABLES}
     with of_run.open("wb") as run_lines, of_attempts.open("wb") as attempt_lines:
         longest = run_lines.write(record)
         for line in current_lines(segments):
-            if not is_of_attempt(line):
-                longest = max(longest, run_lines.write(line))
-                files["sources"] = of_run
-                continue
-            longest = max(longest, attempt_lines.write(line))
+            copy = attempt_lines if is_of_attempt(line) else run_lines
+            longest = max(longest, copy.write(line))
             for table in [table for table, start in unseen.items() if start in line]:
                 files[table] = of_attempts
                 del unseen[table]
@@ -84,7 +81,7 @@ def _no_rows(table: str) -> str:
 def _journalled(table: str, journals: Sequence[Staged]) -> str:
     """Empty if these journals have no rows of the table."""
     rows = " union all ".join(_rows_of(table, one) for one in journals if table in one.files)
-    # A resumed run has its sources in more than one journal.
+    # Each experiment of a run has the sources in its own journal.
     distinct = rows and table == "sources"
     return f"select distinct on (run_id, file) * from ({rows})" if distinct else rows
 

@@ -114,8 +114,7 @@ class RunWriter(Journal):
             stack.enter_context(place.claim(self._folder))
             super().__init__(place, self._folder, "main")
             stack.callback(self.close)
-            if sources:
-                self.add_sources(sources)
+            self.add_sources(sources)
             self.update(run)
             self._held = stack.pop_all()
 

@@ -22,11 +22,14 @@ class GroupMember(NamedTuple):
 
 def page(catalog: Catalog) -> Page:
     gone = without_files(catalog)
+    rows, concerns = {}, []
+    for name in catalog.stored:  # Both at once, while the catalog still has the summary.
+        rows[name] = catalog.kept(member, name)
+        concerns += catalog.kept(attention.concerns, name)
     members = {
-        group: [catalog.kept(member, name) for name in sorted(names, key=gone.__contains__)]
+        group: [rows[name] for name in sorted(names, key=gone.__contains__)]
         for group, names in groups(catalog).items()
     }
-    concerns = [one for name in catalog.stored for one in catalog.kept(attention.concerns, name)]
     concerns.sort(key=lambda one: one.summary.run.run_id, reverse=True)
     concerns.sort(key=lambda one: (one.summary.experiment in gone, one.gravity))
     ranked = ranked_runs(catalog)
