@@ -65,6 +65,7 @@ def watch(rig: Rig, repeats: int) -> None:
 
 def shared_limit(rig: Rig) -> None:
     evals, seconds, slots = 150, 0.5, 5
+    rig.ask("server", "start")
     projects = [project_with(rig, seconds, f"limits={{'api': {slots}}}") for _ in range(2)]
     began = time.perf_counter()
     runs = [rig.start([EVALYARD, "run"], project, {"EVALS": str(evals)}) for project in projects]
@@ -76,6 +77,7 @@ def shared_limit(rig: Rig) -> None:
 
 def budget(rig: Rig) -> None:
     times = []
+    rig.ask("server", "start")
     for flags in ([], ["--budget", 100]):
         project = project_with(rig, 0.5, "max_concurrency=50")
         times.append(rig.time([EVALYARD, "run", *flags], project, {"EVALS": "500"}).seconds)

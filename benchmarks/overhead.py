@@ -92,6 +92,11 @@ def promptfoo(rig: Rig, peers: Path, work: Workload, url: str) -> Timing:
     return rig.time(argv, folder, env, code=100 * (work.evals >= 10))
 
 
+def bare_flow(rig: Rig) -> Timing:
+    env = rig.ask("server", "env") | {"DO_NOT_TRACK": "1", "PREFECT_LOGGING_LEVEL": "ERROR"}
+    return rig.time([sys.executable, HERE / "peers" / "bare_prefect.py"], rig.folder, env)
+
+
 PEERS = {"Inspect AI": inspect, "pydantic-evals": pydantic_evals}
 if shutil.which("promptfoo"):
     PEERS["promptfoo"] = promptfoo
@@ -117,6 +122,8 @@ def compare(rig: Rig, peers: Path, name: str, repeats: int) -> Figures:
     for peer, timing in zip(PEERS, theirs, strict=True):
         ratio = f"{timing.seconds / ours.seconds:.2f} times Evalyard's time"
         print(f"  {peer:15} {timing.seconds:6.2f} s, {timing.megabytes:4.0f} MB; {ratio}")
+    if work.evals == 1:
+        print(f"  A bare Prefect flow {medians([bare_flow(rig) for _ in rounds]).seconds:.2f} s")
     sys.stdout.flush()
     return {"Evalyard": ours, **dict(zip(PEERS, theirs, strict=True))}
 
