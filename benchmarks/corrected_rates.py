@@ -40,7 +40,7 @@ def coverage(
 
 
 def devai(data: Path) -> Iterator[tuple[str, list[bool], list[bool]]]:
-    """Each agent, with the people's verdicts and the judge's."""
+    """Each agent, with the people's labels and the judge's grades."""
     with (data / "devai" / "judgments.csv").open() as lines:
         rows = list(csv.DictReader(lines))
     for agent in dict.fromkeys(row["agent"] for row in rows):

@@ -21,7 +21,7 @@ from evalyard.scoring.turns import last_error, timed_out_after, was_cut_short
 
 
 class Recording:
-    """Good for one try. After it, `gap` or `broke_off` says that its verdict must not be used."""
+    """Good for one try. After it, `gap` or `broke_off` says that its outcome must not be used."""
 
     def __init__(
         self, turns: Sequence[TurnRecord], *, had_sandbox: bool = False, errored: bool = False
@@ -110,7 +110,7 @@ class ReplayDriver(Driver):
         self._stop()
 
     def _stop(self) -> NoReturn:
-        # As after a skip, no judge is paid for a verdict that will not be used.
+        # As after a skip, no judge is paid for a grade that will not be used.
         self.recorder.skip_reason = "the recording ends here"
         raise StopTest
 

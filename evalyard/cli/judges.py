@@ -86,7 +86,7 @@ def _lines(summary: JudgesSummary) -> Iterator[str]:
 
 def _figures(judge: JudgeSummary) -> Iterator[tuple[str, str]]:
     if judge.judged_rate is not None:
-        yield "judged rate", f"{percent(judge.judged_rate)} of {plural(judge.judged, 'verdict')}"
+        yield "judged rate", f"{percent(judge.judged_rate)} of {plural(judge.judged, 'grade')}"
     if judge.corrected_rate is not None and judge.ci95:
         interval = " to ".join(map(percent, judge.ci95))
         labels = plural(judge.random_labels, "random label")

@@ -64,7 +64,7 @@ class _QuestionCollector(Judges):
 def rejudge(
     project: Project, results: Results, judged: Sequence[Judged], changes: Changes
 ) -> JudgesSummary:
-    """Each judge's agreement today, beside that of its stored verdicts on the same labels."""
+    """Each judge's agreement today, beside that of its stored grades on the same labels."""
     run_id = judged[0].run_id
     labelled = [one for one in judged if one.label is not None]
     if not labelled:
@@ -76,7 +76,7 @@ def rejudge(
     today: dict[Judged, Judged] = {}
     for retry, grade in graded:
         if grade.score is None:
-            notes[f"Left out, with no verdict today: {mask(grade.detail)}"] += 1
+            notes[f"Left out, with no grade today: {mask(grade.detail)}"] += 1
             continue
         weight = replace(weight_of(retry.question.name), threshold=retry.threshold).as_gate()
         today[retry.judged] = retry.judged._replace(passed=weight.status(grade.score) == "passed")

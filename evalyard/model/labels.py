@@ -1,4 +1,4 @@
-"""People's verdicts on what judges graded, and how the judges measure up to them."""
+"""People's labels on what judges graded, and how the judges measure up to them."""
 
 from datetime import datetime
 
@@ -6,7 +6,7 @@ from evalyard.model.base import StoredModel
 
 
 class Label(StoredModel):
-    """A person's verdict on the material of the assertion at `position` in an attempt."""
+    """A person's pass or fail for the material of the assertion at `position` in an attempt."""
 
     label_id: str
     run_id: str
@@ -30,7 +30,7 @@ class Disagreement(StoredModel):
 
 
 class Agreement(StoredModel):
-    """A judge against every label. `kappa` is `None` where both gave one verdict throughout."""
+    """A judge against every label. `kappa` is `None` where both gave one grade throughout."""
 
     labels: int = 0
     agreement: float | None = None
@@ -53,7 +53,7 @@ class JudgeSummary(Agreement):
     """Of the corrected rate."""
     disagreements: tuple[Disagreement, ...] = ()
     before: Agreement | None = None
-    """After `--retry`, how the stored verdicts did on the same labels."""
+    """After `--retry`, how the stored grades did on the same labels."""
 
 
 class JudgesSummary(StoredModel):
@@ -62,6 +62,6 @@ class JudgesSummary(StoredModel):
     run_id: str
     judges: tuple[JudgeSummary, ...]
     unavailable: int = 0
-    """How many labelled assertions today's judge gave no verdict on."""
+    """How many labelled assertions today's judge gave no grade on."""
     notes: tuple[str, ...] = ()
     cost_usd: float | None = None

@@ -19,7 +19,7 @@ _ASKING = {"judge", "from_autoevals"}
 async def check_judges(
     judges: Judges, evals: Iterable[PlannedEval], notice: Callable[[str], None]
 ) -> None:
-    """Raises `UsageError` for a judge that is needed and gives no verdict."""
+    """Raises `UsageError` for a judge that is needed and gives no grade."""
     defined = {id(each.case.definition): each for each in evals}.values()
     configured = list(dict.fromkeys(each.judge for each in defined if each.judge.model))
     problems = await asyncio.gather(*map(judges.probe, configured))

@@ -25,7 +25,7 @@ _LONGEST_CELL = 32_000
 # Spreadsheets write TRUE and FALSE in the user's language.
 _YES = "yes y 1 true t pass passed ✓ ✔ wahr vrai verdadero verdadeiro vero waar истина 是"
 _NO = "no n 0 false f fail failed ✗ ✘ falsch faux falso onwaar ложь 否"
-_VERDICTS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+_ANSWERS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 
 
 def write_sample(
@@ -98,7 +98,7 @@ def read_labels(results: Results, file: Path, run_id: str, experiment: str | Non
             imported.blank += 1
             continue
         try:
-            passed = _verdict(row["passed"])
+            passed = _answer(row["passed"])
             given[finder.find(row)][line] = passed
         except _UnusableRow as problem:
             problems[line] = f"({show(row.get('eval_id', ''))}): {problem}"
@@ -109,10 +109,10 @@ def read_labels(results: Results, file: Path, run_id: str, experiment: str | Non
         else:
             clash = f"lines {', '.join(map(str, lines))} give it different labels"
             problems |= dict.fromkeys(lines, f"({show(one.eval_id)}): {clash}")
-    for run, verdicts in by_run.items():
-        drawn = _drawn_at_random(results, run, finder.judged(run), verdicts)
+    for run, answers in by_run.items():
+        drawn = _drawn_at_random(results, run, finder.judged(run), answers)
         labels = [
-            one.labelled(passed, random=one.label_id in drawn) for one, passed in verdicts.items()
+            one.labelled(passed, random=one.label_id in drawn) for one, passed in answers.items()
         ]
         save_labels(results.store, labels)
         imported.stored += len(labels)
@@ -147,13 +147,13 @@ def _column(name: str) -> str:
     return "_".join(name.strip("\ufeff").lower().replace("-", " ").split())
 
 
-def _verdict(cell: str) -> bool:
+def _answer(cell: str) -> bool:
     word = cell.casefold().lstrip("'").rstrip(".")
     with suppress(ValueError):
         word = f"{float(word.replace(',', '.')):g}"
-    if word not in _VERDICTS:
+    if word not in _ANSWERS:
         raise _UnusableRow(f"passed is {show(cell)}. Write yes or no")
-    return _VERDICTS[word]
+    return _ANSWERS[word]
 
 
 class _Finder:

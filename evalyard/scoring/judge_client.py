@@ -88,7 +88,7 @@ class JudgeClient:
         self.model = model or settings.model
         self.files: Sequence[InputFile] = ()
         self.usages: list[Usage] = []
-        self.gave_verdict = False
+        self.gave_grade = False
         """A model was asked for its opinion, and not only for an embedding."""
         self._memory = memory
         self._endpoint = judge_endpoint(settings)
@@ -132,7 +132,7 @@ class JudgeClient:
         asked = {"model": self.model, **_body(given)}
         asked["messages"] = judge_messages(asked["messages"], self.files)
         said = await self._ask_in_some_way(self.model, asked)
-        self.gave_verdict = True
+        self.gave_grade = True
         message: Json = {"role": "assistant", "content": said.text}
         if asked.get("tools"):
             function = asked["tools"][0]["function"]
@@ -176,7 +176,7 @@ class JudgeClient:
             elif not left and not is_chat:
                 left, other_api = other_api, []
         if unreadable is not None:
-            raise JudgeError(_could_not_parse("it holds no verdict", unreadable))
+            raise JudgeError(_could_not_parse("it holds no grade", unreadable))
         raise self._error(min(refused, key=lambda call: call.status in _NO_SUCH_PATH))
 
     def _recorded(self, every: list[Way], asked: Json) -> list[Way]:
@@ -266,14 +266,14 @@ def _one_answer(said: Said, schema: Json) -> Json:
         if any(answer != answers[0] for answer in answers):
             raise JudgeError(_could_not_parse("it holds answers that differ", said))
         return answers[0]
-    verdicts = [answer for answer in answers if "choice" in answer]
-    chosen = {listed_choice(verdict["choice"], choices) for verdict in verdicts}
+    grades = [answer for answer in answers if "choice" in answer]
+    chosen = {listed_choice(grade["choice"], choices) for grade in grades}
     if len(chosen) != 1:
-        problem = "it holds verdicts that differ" if chosen else "it holds no verdict"
+        problem = "it holds grades that differ" if chosen else "it holds no grade"
         raise JudgeError(_could_not_parse(problem, said))
     if None in chosen:
         raise UnlistedChoice(_could_not_parse(f"its choice is none of {', '.join(choices)}", said))
-    reasons = verdicts[-1].get("reasons") or ""
+    reasons = grades[-1].get("reasons") or ""
     if isinstance(reasons, list):
         reasons = "\n".join(map(as_text, reasons))
     return {"choice": chosen.pop(), "reasons": as_text(reasons)}

@@ -100,7 +100,7 @@ class Judges:
             grade = Grade(None, str(error), infra=True, judge_unusable=unusable)
         except Exception as error:
             grade = Grade(None, f"the scorer raised {type(error).__name__}: {error}")
-        if grade.score is not None and client.gave_verdict:
+        if grade.score is not None and client.gave_grade:
             judgement = Judgement(
                 scorer=question.name,
                 arguments=dict(question.arguments),

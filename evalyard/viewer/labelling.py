@@ -19,7 +19,7 @@ from evalyard.viewer.pages.page import NotFound, Page
 from evalyard.viewer.rendering import Renderer
 
 _FOLDER = "label/{run}/{experiment}/"
-_VERDICTS = {"yes": True, "no": False}
+_ANSWERS = {"yes": True, "no": False}
 
 
 class LabelQueue:
@@ -36,7 +36,7 @@ class LabelQueue:
         return [
             *(Route(page, self._page) for page in pages),
             Route(f"/{_FOLDER}{{label_id}}/{{number:int}}", self._attachment),
-            Route(f"/{_FOLDER}{{label_id}}/{{verdict}}", self._write, methods=["POST"]),
+            Route(f"/{_FOLDER}{{label_id}}/{{answer}}", self._write, methods=["POST"]),
         ]
 
     def _page(self, request: Request) -> Response:
@@ -80,7 +80,7 @@ class LabelQueue:
         return Response(status_code=204)
 
     def _save(self, request: Request) -> None:
-        passed = _VERDICTS[request.path_params["verdict"]]
+        passed = _ANSWERS[request.path_params["answer"]]
         with self._catalog() as catalog:
             _, queue = _queue(catalog, request)
             one = _named(queue, request)
@@ -104,7 +104,7 @@ def _named(queue: list[Judged], request: Request) -> Judged:
 
 
 def _context(catalog: Catalog, request: Request) -> dict[str, object]:
-    """The page `index` shows the first that is left. Nothing here tells the judge's verdict."""
+    """The page `index` shows the first that is left. Nothing here tells the judge's grade."""
     entry, queue = _queue(catalog, request)
     if request.path_params["label_id"] == "index":
         one = next((one for one in queue if not one.random), None)

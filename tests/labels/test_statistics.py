@@ -47,16 +47,16 @@ def test_the_interval_holds_the_truth_under_a_lenient_judge(evals, repeats, labe
 
 
 def test_each_eval_counts_once_however_often_it_was_judged():
-    evals, verdicts = "aaab", [True, True, True, False]
-    assert judged_rate(evals, verdicts) == 0.5
-    assert corrected_rate(evals, verdicts, dict(enumerate(verdicts))).rate == pytest.approx(0.5)
+    evals, grades = "aaab", [True, True, True, False]
+    assert judged_rate(evals, grades) == 0.5
+    assert corrected_rate(evals, grades, dict(enumerate(grades))).rate == pytest.approx(0.5)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.none() | st.booleans()), min_size=1))
 def test_a_corrected_rate_lies_in_its_interval(rows):
-    evals, verdicts, truth = zip(*rows, strict=True)
+    evals, grades, truth = zip(*rows, strict=True)
     labels = {index: label for index, label in enumerate(truth) if label is not None}
-    found = corrected_rate(evals, verdicts, labels)
+    found = corrected_rate(evals, grades, labels)
     assert (found is None) == (len(labels) < 2)
     if found:
         low, high = found.ci95

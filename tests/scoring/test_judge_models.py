@@ -83,7 +83,7 @@ async def test_a_forced_call_that_was_made_by_chance_is_not_relied_on(serve):
         assert (await judges.choose(JudgeSettings(**JUDGE), "{{output}}", "Is it?", "YN"))[0] == "Y"
 
 
-async def test_the_real_small_model_gives_ten_verdicts_of_ten_with_no_key(small_model, monkeypatch):
+async def test_the_real_small_model_gives_ten_grades_of_ten_with_no_key(small_model, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
 
     async def test(t):
@@ -121,7 +121,7 @@ async def test_a_local_server_needs_no_key_and_an_azure_url_keeps_its_query(serv
         (ToolUse("select_choice", {"reasons": "Y"}), None),
     ],
 )
-async def test_a_verdict_is_read_only_if_there_is_one(serve, step, score):
+async def test_a_grade_is_read_only_if_there_is_one(serve, step, score):
     serve(lambda request: step)
     [found] = (await attempt(polite, judge=JUDGE)).assertions
     assert found.score == score

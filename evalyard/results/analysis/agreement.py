@@ -42,16 +42,16 @@ def summarise_judges(
 
 
 def _summary(group: Sequence[Judged], rationales: Mapping[str, str] | None) -> JudgeSummary:
-    evals, verdicts = [one.eval_id for one in group], [one.passed for one in group]
+    evals, grades = [one.eval_id for one in group], [one.passed for one in group]
     random = {index: bool(one.label) for index, one in enumerate(group) if one.random}
-    corrected = corrected_rate(evals, verdicts, random)
+    corrected = corrected_rate(evals, grades, random)
     return JudgeSummary(
         **dict(agreement(group)),
         name=group[0].judge,
         experiment=group[0].experiment,
         judged=len(group),
         random_labels=len(random),
-        judged_rate=judged_rate(evals, verdicts),
+        judged_rate=judged_rate(evals, grades),
         corrected_rate=corrected.rate if corrected else None,
         ci95=corrected.ci95 if corrected else None,
         disagreements=() if rationales is None else disagreements(group, rationales),

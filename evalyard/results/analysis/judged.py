@@ -31,15 +31,15 @@ class Judged(NamedTuple):
     random: bool
 
     def labelled(self, passed: bool, *, random: bool) -> Label:
-        verdict = {"passed": passed, "random": random or self.random}
-        return Label.model_validate(self._asdict() | verdict | {"labelled_at": datetime.now(UTC)})
+        answer = {"passed": passed, "random": random or self.random}
+        return Label.model_validate(self._asdict() | answer | {"labelled_at": datetime.now(UTC)})
 
 
 # An attempt's start is in its id, so that a label does not pass to one that `--resume` made anew.
 _QUERY = """
     with numbered as (
         select run_id, experiment, eval_id, attempt, position, name, named,
-            (judgement->>'passed')::boolean as verdict,
+            (judgement->>'passed')::boolean as grade,
             row_number() over (
                 partition by experiment, eval_id, attempt, name order by position
             ) as occurrence,
@@ -54,9 +54,9 @@ _QUERY = """
     )
     select label_id, run_id, experiment, eval_id, attempt, position,
         if(named or occurrence = 1, name, name || ' #' || occurrence), name, occurrence,
-        verdict, passed, coalesce(random, false)
+        grade, passed, coalesce(random, false)
     from numbered left join (select label_id, passed, random from labels) using (label_id)
-    where verdict is not null order by label_id
+    where grade is not null order by label_id
 """
 
 
@@ -111,7 +111,7 @@ def choose_judged(
     judged = judged_in(results, run_id, experiment)
     if not judged:
         raise UsageError(
-            f"Run {run_id} has no judge's verdict with its material. Add a judge to an eval and "
+            f"Run {run_id} has no judge's grade with its material. Add a judge to an eval and "
             "run again, or have today's judges grade this run with `evalyard rescore`."
         )
     if chosen := [one for one in judged if judge in (None, one.judge)]:

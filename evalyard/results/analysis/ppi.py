@@ -16,17 +16,17 @@ class Corrected(NamedTuple):
     ci95: tuple[float, float]
 
 
-def judged_rate(evals: Sequence[Hashable], verdicts: Sequence[bool]) -> float:
-    """The share of passes, taken within each eval first. `evals` has each verdict's eval."""
+def judged_rate(evals: Sequence[Hashable], grades: Sequence[bool]) -> float:
+    """The share of passes, taken within each eval first. `evals` has each grade's eval."""
     sizes = Counter(evals)
-    passes = Counter(name for name, passed in zip(evals, verdicts, strict=True) if passed)
+    passes = Counter(name for name, passed in zip(evals, grades, strict=True) if passed)
     return fsum(count / sizes[name] for name, count in passes.items()) / len(sizes)
 
 
 def corrected_rate(
-    evals: Sequence[Hashable], verdicts: Sequence[bool], labels: Mapping[int, bool]
+    evals: Sequence[Hashable], grades: Sequence[bool], labels: Mapping[int, bool]
 ) -> Corrected | None:
-    """`labels` has the truth about a random sample of the verdicts, by their index.
+    """`labels` has the truth about a random sample of the grades, by their index.
 
     The labels' mean is moved by as much as the judge passes more, or less, of everything than of
     the sample, times how well the judge predicts the labels. A useless judge moves nothing.
@@ -38,7 +38,7 @@ def corrected_rate(
     inverse_sizes = [1 / sizes[evals[index]] for index in labels]
     total = fsum(inverse_sizes)
     weights = [inverse / total for inverse in inverse_sizes]
-    said, truth = [float(verdicts[index]) for index in labels], list(map(float, labels.values()))
+    said, truth = [float(grades[index]) for index in labels], list(map(float, labels.values()))
 
     def centred(values: list[float]) -> tuple[float, list[float]]:
         mean = fsum(weight * value for weight, value in zip(weights, values, strict=True))
@@ -50,12 +50,12 @@ def corrected_rate(
     power = 0.0  # The paper's lambda.
     if spread > 1e-12:
         power = _share(fsum(weight * x * y for weight, x, y in rows) / spread)
-    rate = _share(truth_mean + power * (judged_rate(evals, verdicts) - said_mean))
+    rate = _share(truth_mean + power * (judged_rate(evals, grades) - said_mean))
 
-    # Two errors add up. The labels are a sample of the verdicts: one more disagreement is imagined,
+    # Two errors add up. The labels are a sample of the grades: one more disagreement is imagined,
     # lest a few labels agree by luck. The evals are a sample too, and repeats add nothing to it.
     residual = fsum((weight * (y - power * x)) ** 2 for weight, x, y in rows) + 1 / count**2
-    of_labels = (1 - count / len(verdicts)) * residual * count / max(1, count - 2)
+    of_labels = (1 - count / len(grades)) * residual * count / max(1, count - 2)
     moderate = (rate * count + 1) / (count + 2)
     trials = 1 / (of_labels / (moderate * (1 - moderate)) + 1 / len(sizes))
     return Corrected(rate, wilson(rate, trials, critical_t(min(count, len(sizes) + 1))))
