@@ -58,7 +58,7 @@ class RunFlags(TypedDict, total=False):
         record: Saves each attempt's model calls.
         replay: Answers model calls from those recordings.
         keep_sandbox: Keeps the sandboxes of attempts that did not pass.
-        classify: Has the judge label each failed sandbox attempt.
+        classify: Has the judge say why each sandbox attempt failed.
         processes: The number of shards.
         work_pool: The Prefect work pool that runs the shards.
         junit: A file to write JUnit XML to.

@@ -86,7 +86,7 @@ def command(
     keep_sandbox
         Keep the sandboxes of attempts that did not pass.
     classify
-        Have the judge model label each failed sandbox attempt.
+        Have the judge say why each sandbox attempt failed.
     record
         Write each attempt's model calls under recordings/.
     replay

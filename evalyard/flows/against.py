@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from evalyard.flows.commits.repository import Repository
 from evalyard.flows.commits.side import CommitSide
@@ -18,6 +19,7 @@ from evalyard.model.errors import UsageError
 from evalyard.model.run import Findings, RunRecord
 from evalyard.project.plan import ExperimentPlan, Plan
 from evalyard.project.planning import base_experiment, plan_base
+from evalyard.results.analysis import accepted_file
 from evalyard.results.analysis.base import Standing, base_scores, earlier_attempts, read_standing
 from evalyard.results.analysis.statistics import Score
 from evalyard.results.analysis.wording import counted, name_some
@@ -101,6 +103,7 @@ class _Check:
     def __init__(self, reruns: Reruns, base: _Base, repository: Repository | None) -> None:
         self._reruns = reruns
         self._base = base
+        self._repository = repository
         self._base_attempts = 0
         self._checkout = None
         self._side: Side | None = None
@@ -138,6 +141,11 @@ class _Check:
         obstacle, detail = self._obstacle(strategy)
         findings, dropped = strategy.findings(), strategy.suite_dropped()
         unusable = bool(obstacle or (base.run and (self._same_code or not self._side)))
+        # An earlier acceptance stands, unless the base shows that the eval had been mended.
+        broken = {one.eval_id for one in findings if one.kind == "regressed" and not unusable}
+        known = [name for name in standing.accepted_before if name not in broken]
+        findings = [one for one in findings if one.eval_id not in known]
+        standing = standing._replace(accepted=(*standing.accepted, *known))
         if unusable:
             findings = await self._without_base(findings, standing, stored)
         if base.run:  # What was asked for is in the store.
@@ -179,11 +187,20 @@ class _Check:
         id = recorder.experiment.id
         is_own = base.run.experiment == id if base.run else base.commit is not None
         with Results(recorder.result_store, experiment=id if is_own else None) as results:
-            standing = read_standing(results, recorder.record, recorder.plan.project.root)
+            root = recorder.plan.project.root
+            standing = read_standing(results, recorder.record, root, self._accepted_on_base(root))
             settings = base.experiment.settings if base.experiment else None
             source = base.run or base.commit or settings
             assert source is not None
             return standing, earlier_attempts(results, recorder.record, source, standing.failed)
+
+    def _accepted_on_base(self, root: Path) -> dict[str, accepted_file.AcceptedEval]:
+        if self._repository is None or self._base.commit is None:
+            return {}
+        text = self._repository.text_of(root / accepted_file.FILE, self._base.commit)
+        with suppress(UsageError):  # This change may be the one that mends the file.
+            return accepted_file.parse(text or "").suite(self._reruns.recorder.experiment.id).evals
+        return {}
 
     async def _make(
         self, side: str, counts: Mapping[str, int]

@@ -135,7 +135,9 @@ def _why_run(experiment: ExperimentPlan, each: PlannedEval, last: "Newest | None
         return "its code, data or settings changed"
     if name := changed_input(last.inputs, doubtful=True):
         return f"{name} changed"
-    if not settings.early_exit and (last.early_exit or last.attempts < settings.runs):
+    if last.early_exit and not settings.early_exit:
+        return "it passed in a run with early exit"
+    if not settings.early_exit and last.attempts < settings.runs:
         return f"it has too few attempts for runs={settings.runs}"
     if last.early_exit and last.attempts > settings.runs:
         return f"its pass may have taken more attempts than runs={settings.runs}"

@@ -128,6 +128,7 @@ class _Rescoring:
             while self._stop is None and (old := next(stored, None)):
                 if old.purpose == "planned":
                     await self._redo(old)
+                await asyncio.sleep(0)  # One that is only copied would never let Ctrl-C in.
 
         workers = min(experiment.settings.max_concurrency, len(self._recorder.open))
         with self._run.interrupts.calling(self._interrupt):

@@ -224,6 +224,7 @@ def _search_for_known() -> FormSearch:
     if _search is None or _search[0] is not _known or _search[1] != len(_known):
         forms = _known.copy()  # Another thread may be adding to it.
         _search = _known, len(forms), FormSearch(forms)
+        _spans_in_short_text.cache_clear()  # Its keys hold the search before.
     return _search[2]
 
 

@@ -25,7 +25,7 @@ _FIRST_EVENTS, _LAST_EVENTS, _MOST_LISTED = 10, 50, 20
 
 
 async def classify(result: AttemptResult, judges: Judges, settings: JudgeSettings) -> AttemptResult:
-    """The result with a label and its reason, or with a diagnostic. Its outcome never changes."""
+    """The result with a class and its reason, or with a diagnostic. Its outcome never changes."""
     record = "\n".join(_record(result))
     choice, reason, cost = await judges.choose(settings, _QUESTION, record, _CLASSES)
     update: dict[str, object] = {"judge_cost_usd": sum_known((result.judge_cost_usd, cost))}

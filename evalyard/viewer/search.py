@@ -25,7 +25,6 @@ _TEXTS = " union all ".join(
         ("turns", "data", "data is not null"),
     )
 )
-_ROWS_AT_ONCE = 256
 
 
 def words(results: Results, run: paths.Part, wanted: Sequence[str] | None) -> Asset:
@@ -52,8 +51,6 @@ def words(results: Results, run: paths.Part, wanted: Sequence[str] | None) -> As
 def _every_word(results: Results, parameters: object) -> list[tuple[str, str]]:
     """The texts are streamed, because DuckDB's `distinct` needs nine times their size."""
     found: dict[str, set[str]] = defaultdict(set)
-    texts = results.execute(_TEXTS, parameters)
-    while rows := texts.fetchmany(_ROWS_AT_ONCE):
-        for eval_id, text in rows:
-            found[eval_id].update(text.split())
+    for eval_id, text in results.stream(_TEXTS, parameters):
+        found[eval_id].update(text.split())
     return [(eval_id, " ".join(sorted(found.pop(eval_id)))) for eval_id in sorted(found)]

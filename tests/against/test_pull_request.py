@@ -58,6 +58,20 @@ def test_a_pull_request_in_a_shallow_clone_with_an_agent_that_passes_85_percent(
     assert (found["verdict"], found["commit"]) == ("no regression", base)
 
 
+def test_an_acceptance_lets_one_regression_through_and_no_later_one(project):
+    shop(project)
+    project.write({"shop.py": "BROKEN = ['q1', 'q2']"})
+    project.cli("run", code=1)
+    project.cli("accept", "ask")
+    part, _ = against(project, "main", code=0)
+    assert part["run"]["findings"]["accepted"] == ["ask/q1", "ask/q2"]
+
+    commit(project, {"shop.py": "BROKEN = ['q2']"}, "Mend q1, and leave it in the file")
+    project.write({"shop.py": "BROKEN = ['q1', 'q2']"})
+    part, _ = against(project, "main", code=1)
+    assert (part["regressed"], part["run"]["findings"]["accepted"]) == (["ask/q1"], ["ask/q2"])
+
+
 def test_a_score_that_falls_is_worse_though_every_eval_passes(project):
     scored = EVAL + "        t.metric('recall', float(t.reply.split()[1]))\n"
     agent = """

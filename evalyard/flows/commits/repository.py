@@ -80,6 +80,13 @@ class Repository:
     def subject(self, commit: str) -> str:
         return self._git("log", "-1", "--no-show-signature", "--format=%s", commit)
 
+    def text_of(self, file: Path, commit: str) -> str | None:
+        """What this file of the working tree held at the commit, if it was there."""
+        with suppress(GitError, ValueError):
+            name = file.resolve().relative_to(self.top).as_posix()
+            return self._git("cat-file", "blob", f"{commit}:{name}")
+        return None
+
     def changed_since(self, commit: str) -> list[str]:
         """The files that may differ in the working tree. `git diff` would write to the index."""
         objects = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(self._own / "objects")}

@@ -57,15 +57,18 @@ def requoted(assertion: str) -> str:
 
 
 def read(root: Path) -> AcceptedFile:
-    if not (root / FILE).exists():
-        return AcceptedFile()
-    return build(AcceptedFile, FILE, _without_blanks(_load(root, "base") or {}))
+    return parse(root / FILE) if (root / FILE).exists() else AcceptedFile()
+
+
+def parse(source: Path | str) -> AcceptedFile:
+    """The file at a path, or with this text."""
+    return build(AcceptedFile, FILE, _without_blanks(_load(source, "base") or {}))
 
 
 @contextmanager
 def editing(root: Path) -> Iterator[Any]:
     """The file's content as plain mappings. It is written back whole, with its comments."""
-    document = _load(root, "rt")
+    document = _load(root / FILE if (root / FILE).exists() else _NEW, "rt")
     yield document
     text = io.StringIO()
     yaml = _yaml("rt")
@@ -86,12 +89,11 @@ def section(parent: Any, key: str) -> Any:
     return parent[key]
 
 
-def _load(root: Path, kind: str) -> Any:
+def _load(source: Path | str, kind: str) -> Any:
     from ruamel.yaml.error import YAMLError
 
-    path = root / FILE
     try:
-        document = _yaml(kind).load(path.read_bytes()) if path.exists() else None
+        document = _yaml(kind).load(source.read_bytes() if isinstance(source, Path) else source)
     except (YAMLError, OSError) as error:
         raise UsageError(f"{FILE} cannot be read: {error}") from None
     if document and not isinstance(document, dict):

@@ -1,12 +1,13 @@
 """What `run --against` reads from the store: how the run stands, and what is known of the base."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from evalyard.model.run import RunRecord, RunSettings
 from evalyard.model.scores import ScoreChange
 from evalyard.results.analysis.accept import acceptances, in_force, new_failures
+from evalyard.results.analysis.accepted_file import AcceptedEval
 from evalyard.results.analysis.measures import measure_runs
 from evalyard.results.analysis.score_changes import compare_scores
 from evalyard.results.analysis.statistics import Score
@@ -32,6 +33,8 @@ class Standing(NamedTuple):
     passed: list[str]
     accepted: tuple[str, ...]
     """They failed only as was accepted, so they are not looked into."""
+    accepted_before: tuple[str, ...]
+    """Those of `failed` that failed as the base had accepted. It may have mended them since."""
     new_failures: dict[str, tuple[str, ...]]
     unjudged: list[str]
     """They did not pass, and no attempt says anything about the agent."""
@@ -39,11 +42,14 @@ class Standing(NamedTuple):
     """The evals that the base must run, for each score to be compared."""
 
 
-def read_standing(results: Results, run: RunRecord, root: Path) -> Standing:
+def read_standing(
+    results: Results, run: RunRecord, root: Path, on_base: Mapping[str, AcceptedEval]
+) -> Standing:
+    """`on_base` has the acceptances in the base's own file."""
     tallies = tally(results, run)
     known = in_force(acceptances(results, root, run.experiment), tallies)
     unaccepted = new_failures(results, run, known)
-    failed, passed, accepted, unjudged = {}, [], [], []
+    failed, passed, accepted, before, unjudged = {}, [], [], [], []
     for name in run.eval_ids:
         one = tallies.get(name) or Tally()
         verdict = fold(one, run.settings)
@@ -52,7 +58,11 @@ def read_standing(results: Results, run: RunRecord, root: Path) -> Standing:
         elif verdict == "passed" or verdict == "skipped":
             continue
         elif name in known and name not in unaccepted and not one.errored:
-            accepted.append(name)
+            if on_base.get(name) == known[name] and one.evidence.attempts:
+                failed[name] = one.evidence
+                before.append(name)
+            else:
+                accepted.append(name)
         elif one.evidence.attempts:
             failed[name] = one.evidence
         else:
@@ -70,6 +80,7 @@ def read_standing(results: Results, run: RunRecord, root: Path) -> Standing:
         [name for (name,) in raised],
         passed,
         tuple(accepted),
+        tuple(before),
         unaccepted,
         unjudged,
         [name for name in run.eval_ids if name in drawn],

@@ -8,11 +8,12 @@ import duckdb
 from evalyard.results.store import layout, staging
 from evalyard.results.store.backends.protocol import StoreBackend, store_error
 from evalyard.results.store.derived import derive, has_copies
-from evalyard.results.store.engine import borrow, literal, one_thread
+from evalyard.results.store.engine import Connection, borrow, connect, literal, one_thread
 from evalyard.results.store.formats import metadata_of
 from evalyard.results.store.schema import TABLES
 
 _OPTIONS = "format parquet, compression zstd, row_group_size 16384, row_group_size_bytes '16MB'"
+_MAY_SPILL_BYTES = 64 << 20
 _empty_files: dict[str, bytes] = {}
 """By table, its file when it has no rows, as most of an experiment's tables do."""
 
@@ -29,7 +30,8 @@ def write_tables(place: StoreBackend, journal: staging.Staged, scratch_dir: Path
         earlier = [stored[names[table]]] if names[table] in stored else []
         return staging.select(table, place.fetch(earlier, scratch_dir), [journal])
 
-    with one_thread(), borrow() as connection:
+    size = journal.size + sum(stored[name].size for name in names.values() if name in stored)
+    with one_thread(), _connect(size, scratch_dir) as connection:
         connection.execute("set session preserve_insertion_order = false")
         for table, name in names.items():
             file, is_empty = scratch_dir / table, table not in journal.files and name not in stored
@@ -46,3 +48,8 @@ def write_tables(place: StoreBackend, journal: staging.Staged, scratch_dir: Path
                 _empty_files[table] = file.read_bytes()
     for table, name in names.items():
         place.publish(scratch_dir / table, name)
+
+
+def _connect(size: int, scratch_dir: Path) -> Connection:
+    """The shared database has no folder to spill to."""
+    return borrow() if size < _MAY_SPILL_BYTES else connect(scratch_dir / "spill", threads=1)

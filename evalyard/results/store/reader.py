@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _VIEWS = {*VIEWS, RATED}
 _RECENT = 16
 """The previous run is usually among this many, which spares opening the others' files."""
+_ROWS_AT_ONCE = 256
 _ORDER = {"attempts": "attempt", "turns": "turn", "spans": "position, start_epoch_s"}
 
 
@@ -130,8 +131,25 @@ class Results:
             query: DuckDB's SQL.
             parameters: A list or a dict of values for its placeholders.
         """
-        try:
+        with self._naming_damage(query):
             return self._with_views(_tables_in(query)).execute(query, parameters)
+
+    def stream(self, query: str, parameters: object = None) -> Iterator[tuple[Any, ...]]:
+        """The rows of `execute`, fetched a few at a time.
+
+        Args:
+            query: DuckDB's SQL.
+            parameters: A list or a dict of values for its placeholders.
+        """
+        found = self.execute(query, parameters)
+        with self._naming_damage(query):
+            while rows := found.fetchmany(_ROWS_AT_ONCE):
+                yield from rows
+
+    @contextmanager
+    def _naming_damage(self, query: str) -> Iterator[None]:
+        try:
+            yield
         except duckdb.Error as error:
             cause = str(error).partition("\n")[0]
             if ".parquet" in query:

@@ -26,6 +26,7 @@ class Staged:
     files: dict[str, Path]
     """Where each table's rows are. Leaving out a table that has none spares a scan of it all."""
     longest_line: int
+    size: int
 
 
 def stage(place: StoreBackend, run: RunRecord, scratch: Path) -> Staged | None:
@@ -54,7 +55,7 @@ def _copy(place: StoreBackend, run: RunRecord, folder: str, scratch: Path) -> St
             for table in [table for table, start in unseen.items() if start in line]:
                 files[table] = of_attempts
                 del unseen[table]
-        return Staged(run, files, longest)
+        return Staged(run, files, longest, run_lines.tell() + attempt_lines.tell())
 
 
 def select(table: str, files: Sequence[Path], journals: Sequence[Staged]) -> str:
