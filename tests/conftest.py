@@ -1,5 +1,6 @@
 """Fixtures that every test may use."""
 
+import gc
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import settings
 
@@ -42,6 +44,26 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
         config.add_cleanup(lambda: _stop_server(Path(home)))
     os.environ.update(EVALYARD_HOME=home, PREFECT_HOME=f"{home}/profile", DO_NOT_TRACK="1")
+    _trust_one_authority(Path(home))
+
+
+def _trust_one_authority(home):
+    """No test leaves loopback, and loading them all is a tenth of a short run's CPU time."""
+    end = "-----END CERTIFICATE-----\n"
+    file = home / "authority.pem"
+    file.write_text(certifi.contents().partition(end)[0] + end)
+    os.environ.update(SSL_CERT_FILE=str(file), PREFECT_API_SSL_CERT_FILE=str(file))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests import many large libraries, which the collector would scan again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _stop_server(home):
