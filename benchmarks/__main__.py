@@ -28,6 +28,7 @@ def parts(rig: Rig, peers: Path, repeats: int, size: float) -> dict:
         },
         **{name: partial(payloads.measure, rig, name, size) for name in payloads.CASES},
         **{f"growth-{name}": partial(growth.compare, rig, name, size) for name in growth.CASES},
+        "many-experiments": partial(payloads.many_against_one, rig, repeats),
         "gateway": gateway.added_time,
         "commands": partial(commands.quick_commands, rig, repeats),
         "watch": partial(commands.watch, rig, repeats),

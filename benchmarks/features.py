@@ -13,9 +13,8 @@ from urllib.parse import urldefrag, urljoin
 import httpx
 import psutil
 
-from benchmarks import queries
 from benchmarks.payloads import Case
-from benchmarks.rig import EVALYARD, Timing, serving
+from benchmarks.rig import EVALYARD, HERE, Timing, serving
 
 CONFIG = """
 import os
@@ -81,6 +80,7 @@ with open_results() as results:
     summarise(results, run_id), compare(results, "previous", "latest")
     trend(results, results.runs(run_id=run_id)[0].experiment), results.attempts(run_id)
 """
+GROUP_BY = "select eval_id, avg(passed::int) from rated_attempts group by all"
 _LINK = re.compile(r'href="([^"]+\.html)"')
 
 
@@ -175,10 +175,12 @@ def reading(case: Case) -> None:
 
 def history(case: Case) -> None:
     runs = case.scaled(30)
-    queries.build(case.root, runs, runs * 800)
+    # In another process, since a child's peak memory starts at that of its parent.
+    build = ["--runs", runs, "--attempts", runs * 800, "--repeats", 0]
+    case.rig.time([sys.executable, HERE / "queries.py", case.root, *build], case.root, {})
     for command in ("report", "compare", "prune --keep 10 --dry"):
         case.measure(f"`{command}`, {runs} stored runs", *command.split(), code=None)
-    case.measure(f"`sql`, {runs} stored runs", "sql", queries.GROUP_BY)
+    case.measure(f"`sql`, {runs} stored runs", "sql", GROUP_BY)
     python(case, f"`evalyard.results`, {runs} stored runs", READING)
     browse(case, f"The viewer's pages, {runs} stored runs")
     case.measure(f"`prune`, {runs} stored runs", "prune", "--keep", 10, "--drop-history")

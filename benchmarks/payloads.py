@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 from benchmarks.rig import EVALYARD, Rig, Timing, serving
 
@@ -165,19 +166,29 @@ def files(case: Case) -> None:
     case.run(f"One attempt on {count} files that the diff tracks")
 
 
+def _replies(case: Case, experiments: int, attempts: int, size: int) -> None:
+    case.define(REMOTE.format(size=size), f"range({attempts})")
+    for number in range(1, experiments):
+        case.write(f"experiments/more{number}.py", REMOTE.format(size=size))
+    case.run(f"{experiments} × {attempts} replies of {size // 1000} kB")
+
+
 def experiments(case: Case) -> None:
-    count = case.scaled(30)
-    case.define(REMOTE.format(size=200_000), f"range({20 * count})")
-    case.run(f"One experiment of {20 * count} replies of 200 kB")
-    for size, replies in ((200_000, "200 kB"), (0, "one word")):
-        case = case.another()
-        case.define(REMOTE.format(size=size), "range(20)")
-        for number in range(1, count):
-            case.write(f"experiments/more{number}.py", REMOTE.format(size=size))
-        case.run(f"{count} experiments of 20 replies of {replies}")
-    case = case.another()
-    case.define(REMOTE.format(size=0), f"range({20 * count})")
-    case.run(f"One experiment of {20 * count} replies of one word")
+    _replies(case, 1, case.scaled(600), 200_000)
+    _replies(case.another(), case.scaled(30), 20, 200_000)
+
+
+def many_against_one(rig: Rig, repeats: int) -> None:
+    """The same 600 attempts in 30 experiments and in one. They take turns, with the server idle."""
+    for size in (200_000, 0):
+        timings = []
+        for count in (1, 30) * repeats:
+            _replies(case := Case(rig, 1, timings), count, 600 // count, size)
+            rig.catch_up(case.root)
+        one, many = (median(timing.cpu for _, timing in timings[at::2]) for at in (0, 1))
+        print(
+            f"30 experiments take {many:.1f} s of CPU, {many / one:.2f} times the {one:.1f} s of 1"
+        )
 
 
 CASES: dict[str, Callable[[Case], None]] = {

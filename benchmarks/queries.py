@@ -134,12 +134,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--runs", type=int, default=365)
     parser.add_argument("--attempts", type=int, default=1_000_000)
+    parser.add_argument("--repeats", type=int, default=5, help="0 only builds the store")
     options = parser.parse_args()
     if not (options.folder / ".evalyard").exists():
         build(options.folder, options.runs, options.attempts)
     for name, arguments in COMMANDS.items():
-        wall, cpu = zip(*(measure(options.folder, arguments) for _ in range(5)), strict=True)
-        print(f"{name}: {median(wall):.2f} s ({median(cpu):.2f} s of CPU), median of 5", flush=True)
+        if times := [measure(options.folder, arguments) for _ in range(options.repeats)]:
+            wall, cpu = map(median, zip(*times, strict=True))
+            print(f"{name}: {wall:.2f} s ({cpu:.2f} s of CPU)", flush=True)
 
 
 if __name__ == "__main__":

@@ -84,14 +84,17 @@ class Rig:
         return sum(psutil.Process(self.ask("server", "start")["pid"]).cpu_times()[:2])
 
     def catch_up(self, project: Path) -> float:
-        """Seconds until Prefect has a finished task run for each attempt of the latest run."""
+        """Seconds until Prefect has a finished task run for each attempt of the one run."""
         began = time.perf_counter()
-        query = "select flow_run_id, count(*) n from attempts join runs using (run_id) group by 1"
+        query = """
+            select list(distinct flow_run_id) ids, count(*) n
+            from attempts join runs using (run_id, experiment)
+        """
         (run,) = self.ask("sql", query, cwd=project)
         variables = self.ask("server", "env")
         auth = tuple(variables["PREFECT_API_AUTH_STRING"].split(":"))
         wanted = {
-            "flow_runs": {"id": {"any_": [run["flow_run_id"]]}},
+            "flow_runs": {"id": {"any_": run["ids"]}},
             "task_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED"]}}},
         }
         with httpx.Client(auth=auth, trust_env=False, timeout=60) as client:

@@ -42,7 +42,7 @@ class Queues:
 
     def __init__(self) -> None:
         self.prefect = asyncio.Semaphore(6)
-        self.store = asyncio.Semaphore(2)
+        self.store = asyncio.Lock()
 
 
 class ExperimentRun:

@@ -223,6 +223,8 @@ def eval_verdicts(run: RunRecord, tallies: Tallies) -> tuple[EvalSummary, ...]:
 
 def _unavailable(results: Results, run: RunRecord) -> dict[str, Unavailable]:
     """Optional assertions error no attempt, so nothing else would tell that they gave no score."""
+    if not results.execute("select 1 from assertions where optional limit 1").fetchone():
+        return {}
     query = """
         select name, count(score) as scored, count(*) - scored as unavailable,
             mode(detail) filter (score is null) as reason

@@ -24,6 +24,7 @@ def connect(spill: Path | None, **settings: Any) -> Connection:
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
+            "enable_external_file_cache": False,  # Every file is local, and the system caches it.
             "python_enable_replacements": False,
             "temp_directory": str(spill or ""),
             **settings,

@@ -39,6 +39,11 @@ def metadata_of(table: str) -> str:
     return f"kv_metadata {{{FORMAT_KEY}: '{FORMAT_VERSION}', {_COLUMNS_KEY}: '{_columns(table)}'}}"
 
 
+def note_current(table: str, file: Path) -> None:
+    """Spares reading the metadata of a file that this process has just written."""
+    _stamps[file, _changed_at(file)] = _Stamp(FORMAT_VERSION, _columns(table))
+
+
 def are_current(table: str, files: Sequence[Path]) -> bool:
     """Whether they all have exactly today's columns, so that a query need not supply any."""
     return set(_stamps_of(files).values()) <= {_Stamp(FORMAT_VERSION, _columns(table))}

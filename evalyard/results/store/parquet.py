@@ -9,7 +9,7 @@ from evalyard.results.store import layout, staging
 from evalyard.results.store.backends.protocol import StoreBackend, store_error
 from evalyard.results.store.derived import derive, has_copies
 from evalyard.results.store.engine import Connection, borrow, connect, literal, one_thread
-from evalyard.results.store.formats import metadata_of
+from evalyard.results.store.formats import metadata_of, note_current
 from evalyard.results.store.schema import TABLES
 
 _OPTIONS = "format parquet, compression zstd, row_group_size 16384, row_group_size_bytes '16MB'"
@@ -48,6 +48,8 @@ def write_tables(place: StoreBackend, journal: staging.Staged, scratch_dir: Path
                 _empty_files[table] = file.read_bytes()
     for table, name in names.items():
         place.publish(scratch_dir / table, name)
+        if not place.remote:
+            note_current(table, Path(place.location, name).absolute())
 
 
 def _connect(size: int, scratch_dir: Path) -> Connection:
