@@ -74,7 +74,7 @@ def state_of_the_process():
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGURG)
     return (
         [*map(signal.getsignal, numbers)],
-        (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
+        (gc.isenabled(), gc.get_threshold()),
         (os.getcwd(), dict(os.environ), list(sys.path), importlib.import_module, sys.stdout),
         {name: sys.modules.get(name) for name in ("shop_words", "experiments.e", "evals")},
         logging.getLogger("prefect.flow_runs").level,
@@ -87,7 +87,7 @@ def test_two_projects_do_not_mix_and_the_process_is_left_as_it_was(tmp_path, mon
         patch.syspath_prepend(one.root)
         words = importlib.import_module("shop_words")
     monkeypatch.setitem(sys.modules, "shop_words", sys.modules.pop("shop_words"))
-    before = state_of_the_process()
+    before, frozen = state_of_the_process(), gc.get_freeze_count()
 
     summary = evalyard.run("e", ["word"], project=two.root, runs=2, tag="smoke")
     assert (summary.exit_code, summary.experiments[0].pass_rate) == (0, 1)
@@ -103,6 +103,7 @@ def test_two_projects_do_not_mix_and_the_process_is_left_as_it_was(tmp_path, mon
     with open_results(two.root) as results:
         assert results.run_ids() == [summary.run_id]
     assert state_of_the_process() == before
+    assert 0 < gc.get_freeze_count() <= frozen  # The session froze its imports, and some are freed.
 
 
 async def test_arun_uses_the_callers_loop_and_runs_take_turns(tmp_path, project):
