@@ -17,6 +17,7 @@ from evalyard.model.events import ActionCalled, ActionResult, ErrorEvent, Event
 from evalyard.model.turn import Turn
 from evalyard.scoring.turns import last_error, last_message
 
+_SAY_WHEN_A_TOOL_FAILED = ("anthropic", "gemini")
 _UNANSWERED = object()
 """The key in a session's state of the tool calls that have no result yet."""
 
@@ -136,7 +137,11 @@ def _latest_results(wire: str, prompt: list[Json]) -> list[ActionResult]:
                 events += anthropic.content_events(item["content"])
             case "gemini":
                 events += gemini.content_events(item)
-    return [event for event in events if isinstance(event, ActionResult)]
+    results = [event for event in events if isinstance(event, ActionResult)]
+    if wire in _SAY_WHEN_A_TOOL_FAILED:
+        return results
+    unsure = {"may_have_failed": True}
+    return [one.model_copy(update=unsure) if one.status == "completed" else one for one in results]
 
 
 def _is_not_the_models(item: object) -> bool:

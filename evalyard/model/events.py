@@ -82,6 +82,7 @@ class ActionResult(InputModel):
         output: What the tool returned.
         status: How it ended. `"rejected"` means that it was refused approval.
         duration_s: How long the tool ran, if that is known.
+        may_have_failed: True if a failure would also have been reported as `"completed"`.
     """
 
     type: Literal["action.result"] = "action.result"
@@ -89,6 +90,7 @@ class ActionResult(InputModel):
     output: Any = None
     status: Literal["completed", "failed", "rejected"]
     duration_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    may_have_failed: bool | None = None
 
 
 class SubagentCalled(InputModel):

@@ -48,6 +48,7 @@ class ToolCall(StoredModel):
         session: The number of the session that made it.
         turn: The index of the turn that made it.
         duration_s: How long the tool ran, if that is known.
+        may_have_failed: True if a failure would also have been reported as `"completed"`.
     """
 
     call_id: str
@@ -59,6 +60,7 @@ class ToolCall(StoredModel):
     session: int = 0
     turn: int = 0
     duration_s: float | None = None
+    may_have_failed: bool | None = None
 
 
 class FileChange(StoredModel):

@@ -63,6 +63,6 @@ class CallPairing:
             position = self._append(record, {"call_id": result.call_id, "name": UNKNOWN})
         outcome = {"output": result.output, "status": result.status}
         if isinstance(result, ActionResult):
-            outcome["duration_s"] = result.duration_s
+            outcome |= {"duration_s": result.duration_s, "may_have_failed": result.may_have_failed}
         self.calls[position] = self.calls[position].model_copy(update=outcome)
         return position

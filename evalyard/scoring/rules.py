@@ -1,7 +1,7 @@
 """How each scoped assertion grades its scope, and what it says when it fails."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any, TypeVar
 
@@ -97,6 +97,11 @@ def message_includes(scope: Scope, token: Needle) -> Grade:
 
 def called(scope: Scope, calls: Sequence[ToolCall], wanted: Wanted, count: int | None) -> Grade:
     matching = [call for call in calls if wanted.accepts(call)]
+    if wanted.status in ("completed", "failed"):
+        unsure = [c for c in calls if c.may_have_failed and replace(wanted, status=None).accepts(c)]
+        sure = sum(not call.may_have_failed for call in matching)
+        if unsure and sure <= (count or 0):
+            return _unknown_ending(unsure[0])
     if count == 0:
         for call in () if matching else calls:
             if part := wanted.lacks(call):
@@ -134,7 +139,16 @@ def max_tool_calls(scope: Scope, most: int) -> Grade:
 
 def no_failed_actions(scope: Scope) -> Grade:
     failed = [call for call in (*scope.calls, *scope.subagents) if call.status == "failed"]
+    if not failed and (unsure := [call for call in scope.calls if call.may_have_failed]):
+        return _unknown_ending(unsure[0])
     return none_of(scope, failed, f"{plural(len(failed), 'call')} failed")
+
+
+def _unknown_ending(call: ToolCall) -> Grade:
+    return unverifiable(
+        f"turn {call.turn + 1} does not say whether {call.name} failed. Assert on the call's "
+        "output, or have the agent return a turn that says so, such as a converter's"
+    )
 
 
 def tool_order(scope: Scope, names: Sequence[str]) -> Grade:

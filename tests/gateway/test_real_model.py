@@ -6,7 +6,7 @@ from evalyard import define_eval
 @define_eval
 async def test(t):
     turn = await t.send("Where is order 42?")
-    turn.called_tool("track_parcel", input={"order": 42}, status="completed")
+    turn.called_tool("track_parcel", input={"order": 42})
     turn.not_called_tool("refund")
 """
 TOOL = '''
@@ -50,6 +50,7 @@ def test_agents_call_a_tool_and_every_call_is_metered_and_can_be_replayed(projec
     project.cli("run", "--record", env={"URL": small_model})
 
     attempts = project.rows("attempts")
+    assert [call["status"] for call in project.rows("tool_calls")] == ["completed"] * 3
     assert [one["outcome"] for one in attempts] == ["passed"] * 3
     for attempt in attempts:
         calls = project.rows("model_calls", rest=f"where experiment = '{attempt['experiment']}'")

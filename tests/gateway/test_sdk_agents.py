@@ -117,6 +117,25 @@ async def test_usage_and_tool_calls_need_no_converter(sdk):
     assert KEY in str(model.requests[0].headers) or sdk is with_gemini_over_httpx
 
 
+@pytest.mark.parametrize(
+    ("sdk", "outcome"),
+    [
+        (with_pydantic_ai, "errored"),
+        (with_openai_agents, "errored"),
+        (with_blocking_anthropic, "passed"),
+    ],
+)
+async def test_a_format_that_cannot_say_that_a_tool_failed_proves_no_success(sdk, outcome):
+    async def test(t):
+        await t.send("Where is 7?")
+        t.no_failed_actions()
+
+    with ScriptedModel([ModelReply("", [ToolUse("track", {"order": 7})]), "Soon."]) as model:
+        done = await attempt(test, agent_of(partial(sdk, model.url)))
+    assert done.outcome == outcome
+    assert ("whether track failed" in (done.assertions[0].detail or "")) == (outcome == "errored")
+
+
 def in_bare_thread(function):
     answers = []
     thread = threading.Thread(target=lambda: answers.append(function()))

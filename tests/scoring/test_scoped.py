@@ -24,6 +24,7 @@ WAITING = turn(asks(), status="waiting")
 FAILED = turn(error("gave up"), status="failed")
 BROKEN_TOOL = turn(tool("track", status="failed"))
 BROKEN_SUBAGENT = turn(subagent("scout", "failed"))
+UNSURE = [*tool("track", status="pending"), result("c") | {"may_have_failed": True}]
 TEXT_ONLY = "Hello."
 PASSED, UNAVAILABLE = "passed", "unavailable"
 
@@ -88,6 +89,16 @@ CASES = [
     (BROKEN_TOOL, "no_failed_actions()", "1 call failed"),
     (BROKEN_SUBAGENT, "no_failed_actions()", "scout()"),
     (TEXT_ONLY, "no_failed_actions()", UNAVAILABLE),
+    (turn(UNSURE), "no_failed_actions()", UNAVAILABLE),
+    (turn(UNSURE, tool("pay", status="failed")), "no_failed_actions()", "1 call failed"),
+    (turn(UNSURE), "called_tool('track')", PASSED),
+    (turn(UNSURE), "called_tool('track', status='completed')", UNAVAILABLE),
+    (turn(UNSURE), "called_tool('track', status='failed')", UNAVAILABLE),
+    (turn(UNSURE), "called_tool('track', status='pending')", "which is completed"),
+    (turn(UNSURE), "not_called_tool('track', status='failed')", UNAVAILABLE),
+    (turn(UNSURE), "not_called_tool('pay', status='failed')", PASSED),
+    (turn(UNSURE, tool("track")), "called_tool('track', status='completed')", PASSED),
+    (turn(UNSURE, tool("track")), "called_tool('track', status='completed', count=1)", UNAVAILABLE),
     (BUSY, "event('thinking')", PASSED),
     (BUSY, "event('action.called', count=4)", PASSED),
     (BUSY, "event('action.result', count=4)", "3 action.result events"),
