@@ -4,6 +4,7 @@ import inspect
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from typing import get_overloads
 
 import pytest
@@ -51,6 +52,8 @@ async def test(t: EvalContext) -> None:
 
 def test_mappings_type_check_and_a_wrong_type_does_not(tmp_path):
     """It shares the cache of the project's own mypy run."""
+    if not find_spec("mypy"):
+        pytest.skip("needs mypy, from the extra `lint`")
     file = tmp_path / "use.py"
     file.write_text(USE)
     argv = [sys.executable, "-m", "mypy", file]
