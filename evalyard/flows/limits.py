@@ -1,8 +1,8 @@
 """`limits`, as leases on Prefect's global concurrency limits.
 
 A lease costs two calls to the server, so one serves many attempts in a row. A process keeps it
-until the limit shows that another has been refused, and then hands over a share. The pauses keep
-a waiting process under 60 calls a minute, with those that watch its flow runs.
+until the limit shows that another waits, and then hands over a share. The pauses keep a waiting
+process under 60 calls a minute, with those that watch its flow runs.
 """
 
 import asyncio
@@ -34,6 +34,7 @@ _FIRST_PAUSE = 0.3
 _LONGEST_PAUSE = 2.5
 _STAND_BACK = _LONGEST_PAUSE + 1
 """After a hand-over, long enough for any process that waits to have asked."""
+_REFUSALS_PER_TOUCH = 3
 _LOOK_EVERY = 3.0
 _LOOK_RARELY = 15.0
 _TURN = 10.0
@@ -114,11 +115,12 @@ class Slots:
         self._smallest = 1
         self._not_before = self._next_look = 0.0
         self._pause = _FIRST_PAUSE
+        self._refusals = 0
         self._seen: dict[str, Limit] = {}
         self._owed = 0
         """The slots that are to be handed over, and so not to be filled again."""
         self._has_its_share = False
-        """It holds half of a full limit or more. It does not ask, so any refusal is another's."""
+        """It holds half of a full limit or more. It does not ask, so any touch is another's."""
         self._changed_limits = False
         """It has taken or given back a lease since its last look."""
         self._unreachable = self._closing = False
@@ -142,7 +144,7 @@ class Slots:
 
     def take(self) -> bool:
         """Takes a slot for an attempt, if one is free."""
-        if self._names and self._in_use >= self._held() - self._owed:
+        if self._names and self._in_use >= self._usable():
             return False
         self._in_use += 1
         self._wanted = max(0, self._wanted - 1)
@@ -162,6 +164,11 @@ class Slots:
     def _held(self) -> int:
         return sum(lease.slots for lease in self._leases)
 
+    def _usable(self) -> int:
+        """A lease is given back whole, so the oldest is emptied even if less is owed."""
+        oldest = self._leases[0].slots if self._owed and self._leases else 0
+        return self._held() - max(self._owed, oldest)
+
     async def _keep(self) -> None:
         while not self._closing:
             self._changed.clear()
@@ -180,7 +187,7 @@ class Slots:
                 until = min(self._next_look, self._not_before) if asks else self._next_look
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), until - now)
-            if self._wanted and self._in_use < self._held() - self._owed:
+            if self._wanted and self._in_use < self._usable():
                 self._freed()
             await asyncio.sleep(0)
         while self._leases and not self._unreachable:
@@ -191,7 +198,7 @@ class Slots:
         reads = map(get_client().read_global_concurrency_limit_by_name, self._names)
         limits = await best_effort(asyncio.gather(*reads))
         held = self._held()
-        self._has_its_share, self._owed = False, 0
+        self._has_its_share = False
         if limits:
             self._unreachable = False
             active = [limit for limit in limits if limit.active]
@@ -200,6 +207,8 @@ class Slots:
                 self._weigh(limit, self._seen.get(limit.name, limit), held)
             self._seen = {limit.name: limit for limit in limits}
             self._changed_limits = False
+        else:
+            self._owed = 0
         often = self._has_its_share or self._owed
         pause = _LOOK_EVERY * len(self._names) if often else _LOOK_RARELY
         self._next_look = time.monotonic() + pause * len(self._open)
@@ -215,7 +224,7 @@ class Slots:
         others = limit.active_slots - held
         self._has_its_share |= held >= others
         owed = limit.active_slots - limit.limit
-        # Prefect counts each refusal in the limit, so a change to a full one means a waiter.
+        # A process that is refused touches the limit, so a change to a full one means a waiter.
         if limit.updated != earlier.updated and not self._changed_limits:
             age = time.monotonic() - self._leases[0].taken
             turn_is_over = age > (_LONG_TURN if others else _TURN)
@@ -241,6 +250,15 @@ class Slots:
             waiters = max(1, sum(bool(slots._wanted) for slots in self._open))
             self._not_before = now + self._pause * waiters * random.uniform(0.9, 1.1)
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            if not self._unreachable:
+                await self._say_that_it_waits()
+
+    async def _say_that_it_waits(self) -> None:
+        """Prefect keeps no trace of a refusal. An empty update moves the limit's `updated`."""
+        if self._refusals % (_REFUSALS_PER_TOUCH * len(self._names)) == 0:
+            for name in self._names:
+                await best_effort(get_client().update_global_concurrency_limit(name, Update()))
+        self._refusals += 1
 
     async def _ask(self, slots: int) -> bool:
         try:

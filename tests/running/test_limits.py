@@ -12,7 +12,7 @@ from evalyard.flows.calls import open_client
 from evalyard.flows.connection import use_server
 from evalyard.flows.limits import Slots
 from tests.running.kit import THOROUGH, echo_evals, http_project, last_run, outcomes
-from tests.support import Project
+from tests.support import Project, wait_for
 
 PAID = """
     import asyncio
@@ -29,27 +29,21 @@ PAID = """
 
 
 @pytest.mark.slow
-def test_two_runs_share_a_limit_and_both_make_progress(tmp_path, service, prefect):
+def test_a_short_run_gets_its_share_of_a_limit_that_a_long_one_holds(tmp_path, service, prefect):
     name = f"API@{uuid.uuid4().hex}"
-    sides = set()
-
-    def behave(text, headers):
-        """Slow until both have called, so that neither run ends before a turn can be over."""
-        sides.add(headers["host"])
-        time.sleep(0.5 if len(sides) == 2 else 4)
-
-    service.behave = behave
+    service.behave = lambda text, headers: time.sleep(0.5)
     projects = [Project(tmp_path / side) for side in "ab"]
-    for project, host in zip(projects, ("127.0.0.1", "localhost"), strict=True):
-        url = service.url.replace("127.0.0.1", host)
-        http_project(project, url, 60, f"limits={{{name!r}: 5}}")
-    for process in [project.start("run") for project in projects]:
+    for project, evals in zip(projects, (250, 10), strict=True):
+        http_project(project, service.url, evals, f"limits={{{name!r}: 5}}")
+    first = projects[0].start("run")
+    wait_for(lambda: service.most_busy == 5)
+    for process in [projects[1].start("run"), first]:
         output = process.communicate()
         assert process.returncode == 0 and "did not take" not in output[0], output
     assert service.most_busy == 5
     span = "min(epoch(started_at)) as first, max(epoch(started_at)) as last"
     a, b = (project.rows("attempts", span)[0] for project in projects)
-    assert a["first"] < b["last"] and b["first"] < a["last"]
+    assert a["first"] < b["first"] < b["last"] < a["last"]
     limit = f"/v2/concurrency_limits/{name}"
     assert prefect.api.get(limit).json()["active_slots"] == 0
 
@@ -105,6 +99,35 @@ async def test_a_process_that_waits_asks_little_and_a_holder_hears_of_a_lower_li
                 while not said:
                     await asyncio.sleep(0.1)
     assert said == [f"The limit {name} has been lowered from 2 to 1."]
+
+
+async def test_a_process_that_holds_every_slot_hands_half_to_one_that_comes_later(prefect):
+    class Elsewhere(Slots):
+        _open = set()  # noqa: RUF012
+
+    async def take(slots, count):
+        for _ in range(count):
+            slots.want(100)
+            while not slots.take():
+                await asyncio.sleep(0.05)
+
+    async def work(slots):
+        while True:
+            slots.put_back()
+            await take(slots, 1)
+            await asyncio.sleep(0.05)
+
+    name = f"api-{uuid.uuid4().hex}"
+    prefect.post("/v2/concurrency_limits/", name=name, limit=4)
+    with use_server(by_run=True):
+        async with asyncio.timeout(90), open_client(), Slots([name], lambda: None, print) as holder:
+            await take(holder, 4)
+            attempts = [asyncio.create_task(work(holder)) for _ in range(4)]
+            async with Elsewhere([name], lambda: None, print) as waiter:
+                await take(waiter, 2)
+                assert prefect.api.get(f"/v2/concurrency_limits/{name}").json()["active_slots"] == 4
+            for attempt in attempts:
+                attempt.cancel()
 
 
 @pytest.mark.parametrize("processes", [1, 2])

@@ -128,7 +128,7 @@ def test_all_but_one_of_the_attempts_that_may_run_fit_into_what_is_left(cap, cos
 
 
 class LimitServer:
-    """The four calls of Prefect's client that leases need, for one limit."""
+    """The five calls of Prefect's client that leases need, for one limit."""
 
     def __init__(self, limit):
         self.limit, self.leases, self.updated = limit, {}, 0
@@ -141,12 +141,15 @@ class LimitServer:
 
     async def increment_concurrency_slots_with_lease(self, names, slots, mode, seconds):
         await asyncio.sleep(0)
-        self.updated += 1
         request = httpx.Request("POST", "http://127.0.0.1")
         if sum(self.leases.values()) + slots > self.limit:
             httpx.Response(423, request=request).raise_for_status()
+        self.updated += 1
         self.leases[id := uuid.uuid4()] = slots
         return httpx.Response(200, json={"lease_id": str(id)})
+
+    async def update_global_concurrency_limit(self, name, update):
+        self.updated += 1
 
     async def release_concurrency_slots_with_lease(self, id):
         self.updated += 1
