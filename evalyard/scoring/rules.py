@@ -146,8 +146,8 @@ def no_failed_actions(scope: Scope) -> Grade:
 
 def _unknown_ending(call: ToolCall) -> Grade:
     return unverifiable(
-        f"turn {call.turn + 1} does not say whether {call.name} failed. Assert on the call's "
-        "output, or have the agent return a turn that says so, such as a converter's"
+        f"turn {call.turn + 1} does not say whether {call.name} failed. Check its `output` in "
+        "`turn.tool_calls`, or have the agent return a turn that says so, such as a converter's"
     )
 
 

@@ -1,5 +1,6 @@
 """The shipped `prefect.yaml` on real workers, with Evalyard installed from its wheel."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -53,8 +54,9 @@ def test_the_rows_outlive_a_docker_workers_container(site, wheel):
     site.worker(pool)
     deployment = deploy(site, "nightly-docker", pool)
     # Mounts stand in for an image that has Evalyard, which could not be built offline.
-    folders = (sys.base_prefix, sysconfig.get_path("purelib"), str(wheel.parent))
-    mounts = [{"Type": "bind", "Source": it, "Target": it, "ReadOnly": True} for it in folders]
+    paths = [sys.base_prefix, sysconfig.get_path("purelib"), str(wheel.parent)]
+    paths.append(os.environ["PREFECT_API_SSL_CERT_FILE"])  # The worker passes its settings on.
+    mounts = [{"Type": "bind", "Source": it, "Target": it, "ReadOnly": True} for it in paths]
     shipped = deployment["job_variables"]
     image = {
         "image": IMAGE,
