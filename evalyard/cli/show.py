@@ -103,8 +103,9 @@ def _attempts(
     ids = select(dict.fromkeys(known), [eval])
     if len(ids) > MAX_EVALS:
         raise UsageError(f"{len(ids)} evals start with {eval!r}. Name one, such as {ids[0]}.")
+    numbers = None if number is None else dict.fromkeys(ids, number)
     found = chain.from_iterable(
-        results.each_attempt(run_id, run.experiment, sorted(ids), number) for run in runs
+        results.each_attempt(run_id, run.experiment, sorted(ids), numbers) for run in runs
     )
     if first := next(found, None):
         return chain([first], found)

@@ -1,7 +1,7 @@
 """The store at one moment, as the pages see it. What several of them need is read once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar, cast
 
@@ -119,11 +119,13 @@ class Catalog:
             self._kept[read, experiment] = read(self, experiment)
         return cast(T, self._kept[read, experiment])
 
-    def attempts(
-        self, entry: CatalogEntry, eval_ids: Sequence[str], number: int | None = None
-    ) -> Iterator[AttemptResult]:
-        """The whole attempts of these evals, or only those with this number, by eval and number."""
-        return self.results.each_attempt(entry.run_id, entry.experiment, eval_ids, number)
+    def attempts(self, entry: CatalogEntry, eval_ids: Sequence[str]) -> Iterator[AttemptResult]:
+        """The whole attempts of these evals, by eval and number."""
+        return self.results.each_attempt(entry.run_id, entry.experiment, eval_ids)
+
+    def picked(self, entry: CatalogEntry, numbers: Mapping[str, int]) -> Iterator[AttemptResult]:
+        """One whole attempt of each of these evals, in their order."""
+        return self.results.each_attempt(entry.run_id, entry.experiment, list(numbers), numbers)
 
     def outlines(
         self, entry: CatalogEntry, eval_ids: Sequence[str], *tables: str

@@ -33,7 +33,7 @@ def find(catalog: Catalog, path: str, words: Sequence[str] = ()) -> Page | Asset
             [siblings] = catalog.outlines(entry, ids)
             for one in siblings:
                 if file == f"{one.attempt}.html":
-                    [result] = catalog.attempts(entry, ids, one.attempt)
+                    [result] = catalog.picked(entry, {one.eval_id: one.attempt})
                     return attempt.page(catalog, result, siblings)
             for asset in attempt.assets(catalog.attempts(entry, ids)):
                 if asset.path == path:

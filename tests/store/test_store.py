@@ -220,7 +220,9 @@ def test_attempts_come_in_the_order_asked_whatever_the_batches(store, monkeypatc
     whole = {one.key: one for one in results.attempts("r1")}
     expected = [whole[one.key] for one in stored]
     assert list(results.each_attempt("r1", "baseline", ids)) == expected
-    assert list(results.each_attempt("r1", "baseline", ids, 1)) == expected[1::2]
+    numbers = dict.fromkeys(ids, 1) | {ids[0]: 0}
+    picked = list(results.each_attempt("r1", "baseline", ids, numbers))
+    assert picked == [expected[0], *expected[3::2]]
 
 
 def test_an_attempt_of_many_megabytes_is_kept(store):

@@ -4,7 +4,7 @@ import copy
 import re
 import weakref
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -289,7 +289,11 @@ class Results:
         return self._narrowed(run_id, experiment)._assembled(where, parameters, tables)
 
     def each_attempt(
-        self, run_id: str, experiment: str, eval_ids: Sequence[str], attempt: int | None = None
+        self,
+        run_id: str,
+        experiment: str,
+        eval_ids: Sequence[str],
+        numbers: Mapping[str, int] | None = None,
     ) -> Iterator[AttemptResult]:
         """Whole attempts, read a few megabytes at a time, since a run may not fit in memory.
 
@@ -297,14 +301,15 @@ class Results:
             run_id: The run's whole id.
             experiment: The experiment's id.
             eval_ids: The evals, in the order wanted.
-            attempt: Keeps only the attempts with this number.
+            numbers: By eval id, the number of the one attempt that is wanted. Default: all.
         """
         run = self._narrowed(run_id, experiment)
         where, parameters = _matching(experiment=experiment, eval_id=eval_ids)
         sizes = run.execute(batches.sizes(where), parameters).fetchall()
         positions = {id: position for position, id in enumerate(eval_ids)}
         sizes.sort(key=lambda row: (positions[row[0]], row[1]))
-        for batch in batches.split(row for row in sizes if attempt in (None, row[1])):
+        wanted = (row for row in sizes if numbers is None or numbers[row[0]] == row[1])
+        for batch in batches.split(wanted):
             found = run._assembled(*batches.matching(experiment, batch), ATTEMPT_TABLES)
             yield from sorted(found, key=lambda one: (positions[one.eval_id], one.attempt))
 

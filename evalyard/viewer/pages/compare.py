@@ -62,23 +62,26 @@ def pair_pages(
 ) -> Iterator[Page]:
     """A page for each of these evals that has attempts on both sides."""
     sides = (catalog.outlines(entry, eval_ids, "assertions") for entry in (a, b))
+    of_a, of_b = {}, {}
     for eval_id, before, after in zip(eval_ids, *sides, strict=True):
         if before and after:
-            picked = zip((a, b), _most_telling(before, after), strict=True)
-            results = [next(catalog.attempts(run, [eval_id], one.attempt)) for run, one in picked]
-            steps = [transcript.steps(result.turns, result.commands) for result in results]
-            shared = transcript.first_difference(*steps)
-            calls = transcript.first_different_calls(*steps)
-            context = {
-                "a": a,
-                "b": b,
-                "results": results,
-                "steps": steps,
-                "shared": shared,
-                "patches": _different_patches(*results),
-                "calls": None if calls == (shared, shared) else calls,
-            }
-            yield Page(paths.pair(a, b, eval_id), "pair", context)
+            of_a[eval_id], of_b[eval_id] = (one.attempt for one in _most_telling(before, after))
+    if not of_a:
+        return
+    for results in zip(catalog.picked(a, of_a), catalog.picked(b, of_b), strict=True):
+        steps = [transcript.steps(result.turns, result.commands) for result in results]
+        shared = transcript.first_difference(*steps)
+        calls = transcript.first_different_calls(*steps)
+        context = {
+            "a": a,
+            "b": b,
+            "results": results,
+            "steps": steps,
+            "shared": shared,
+            "patches": _different_patches(*results),
+            "calls": None if calls == (shared, shared) else calls,
+        }
+        yield Page(paths.pair(a, b, results[0].eval_id), "pair", context)
 
 
 def _different_patches(a: AttemptResult, b: AttemptResult) -> list[list[code.Patch]]:
