@@ -62,7 +62,7 @@ _CAUSES = rf"""
         if(min(name) = max(name), min(name), null), left(min_by(detail, (eval_id, attempt)), 300),
         count(distinct (eval_id, attempt)) filter (purpose = 'planned') as attempts,
         count(distinct (eval_id, attempt)) filter (purpose = 'confirm'),
-        list(distinct eval_id),
+        list_sort(list(distinct eval_id)),
         min(distinct (eval_id, attempt), {EXAMPLES}) filter (attempt = earliest)
     from (
         select *, min(attempt) over (partition by run_id, is_error, kind, place, eval_id) earliest
