@@ -155,6 +155,12 @@ def test_only_a_known_tool_status_completes(status, events):
     assert gist(adapters.from_responses({"output": [call]}))[1:] == events
 
 
+@pytest.mark.parametrize(("mark", "status"), [({}, "completed"), ({"is_error": True}, "failed")])
+def test_a_chat_tool_message_can_be_marked_as_failed(mark, status):
+    reply = {"role": "tool", "tool_call_id": "w", "content": "No such city."} | mark
+    assert gist(adapters.from_chat_messages([reply])) == [("w", status)]
+
+
 async def test_a_call_that_pydantic_ai_skips_stays_pending(serve):
     class Ticket(BaseModel):
         queue: str
