@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -62,16 +62,17 @@ def _write(catalog: Catalog, renderer: Renderer, draft: Path) -> None:
     shutil.copytree(STATIC, draft / "static", ignore=only_served, copy_function=shutil.copyfile)
     for found in _everything(catalog):
         if isinstance(found, Asset):
-            _save(draft / found.path, found.content)
+            _save(draft / found.path, found.chunks)
         else:
             for language in renderer.languages:
                 html = renderer.render(found, language)
-                _save(draft / language.prefix / found.path, html.encode())
+                _save(draft / language.prefix / found.path, [html.encode()])
 
 
-def _save(file: Path, content: bytes) -> None:
+def _save(file: Path, chunks: Iterable[bytes]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(content)
+    with file.open("wb") as opened:
+        opened.writelines(chunks)
 
 
 def _publish(draft: Path, folder: Path, earlier: set[str]) -> None:

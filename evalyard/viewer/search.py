@@ -4,8 +4,9 @@ A script, since a page that was opened from a folder may not fetch. The server a
 words that are asked for, and an export holds them all.
 """
 
+import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic_core import to_json
 
@@ -14,6 +15,7 @@ from evalyard.viewer import paths
 from evalyard.viewer.pages.page import Asset
 
 MOST_WORDS = 20
+_BATCH_BYTES = 16 * 2**20
 _TEXTS = " union all ".join(
     f"select eval_id, lower(concat_ws(' ', {columns})) as text from {table} "
     f"where experiment = $experiment and {condition}"
@@ -33,6 +35,7 @@ def words(results: Results, run: paths.Part, wanted: Sequence[str] | None) -> As
         results.of(run.experiment).only(run.run_id),
         {"experiment": run.experiment},
     )
+    rows: Iterable[tuple[str, str]]
     if wanted is None:
         rows = _every_word(results, parameters)
     else:
@@ -43,14 +46,34 @@ def words(results: Results, run: paths.Part, wanted: Sequence[str] | None) -> As
             group by eval_id having found <> ''
         """
         rows = results.execute(query, parameters | named).fetchall()
-    found = {"whole": wanted is None, "words": [(paths.slug(name), text) for name, text in rows]}
-    script = b"document.currentScript.found = %b;\n" % to_json(found)
-    return Asset(paths.words(run), script, "text/javascript")
+    return Asset(paths.words(run), _script(rows, whole=wanted is None), "text/javascript")
 
 
-def _every_word(results: Results, parameters: object) -> list[tuple[str, str]]:
-    """The texts are streamed, because DuckDB's `distinct` needs nine times their size."""
-    found: dict[str, set[str]] = defaultdict(set)
-    for eval_id, text in results.stream(_TEXTS, parameters):
-        found[eval_id].update(text.split())
-    return [(eval_id, " ".join(sorted(found.pop(eval_id)))) for eval_id in sorted(found)]
+def _script(rows: Iterable[tuple[str, str]], *, whole: bool) -> Iterator[bytes]:
+    yield b'document.currentScript.found = {"whole": %b, "words": [' % to_json(whole)
+    for eval_id, text in rows:
+        yield to_json((paths.slug(eval_id), text)) + b","
+    yield b"]};\n"
+
+
+def _every_word(results: Results, parameters: object) -> Iterator[tuple[str, str]]:
+    """A large run's words come in batches, so an eval may have several rows.
+
+    The texts are streamed, because DuckDB's `distinct` needs nine times their size.
+    """
+    texts = results.stream(_TEXTS, parameters)
+    while batch := _next_batch(texts):
+        for eval_id in sorted(batch):
+            yield eval_id, " ".join(sorted(batch.pop(eval_id)))
+
+
+def _next_batch(texts: Iterator[tuple[str, str]]) -> dict[str, set[str]]:
+    batch: dict[str, set[str]] = defaultdict(set)
+    size = 0
+    for eval_id, text in texts:
+        new = set(text.split()) - batch[eval_id]
+        batch[eval_id] |= new
+        size += sum(map(sys.getsizeof, new))
+        if size > _BATCH_BYTES:
+            break
+    return batch

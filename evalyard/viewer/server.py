@@ -94,7 +94,7 @@ class Site:
         with self._turn:
             found, status = self._find(path.removeprefix(language.prefix), words)
             if isinstance(found, Asset):
-                return Response(found.content, media_type=found.media_type)
+                return Response(b"".join(found.chunks), media_type=found.media_type)
             if isinstance(found, Elsewhere):
                 return RedirectResponse(found.url)
             return HTMLResponse(self._renderer.render(found, language, self._catalog.stamp), status)

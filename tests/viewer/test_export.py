@@ -5,12 +5,13 @@ import re
 from html import unescape
 
 import pytest
+from playwright.sync_api import expect
 
 from evalyard.model.errors import UsageError
-from evalyard.viewer import export
+from evalyard.viewer import export, search
 from evalyard.viewer.catalog import Catalog
 from evalyard.viewer.rendering import Renderer
-from tests.store.samples import attempt, full_attempt, run, turn
+from tests.store.samples import attempt, full_attempt, reply, run, turn
 from tests.viewer.shop import call, save, say
 
 RENDERER = Renderer(None)
@@ -30,6 +31,24 @@ def test_every_link_is_relative_and_leads_to_a_file(export_folder):
     assert len(targets) > 400
     assert all(target.startswith(str(export_folder)) for target in targets)
     assert [target for target in targets if not os.path.isfile(target)] == []
+
+
+def test_words_that_were_written_in_separate_batches_are_found_together(
+    tab, store, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(search, "_BATCH_BYTES", 1)
+    replies = {"both": ["kettle", "toaster"], "one": ["kettle", "kettle"]}
+    attempts = [
+        attempt(id, number, turns=[reply(text)])
+        for id, texts in replies.items()
+        for number, text in enumerate(texts)
+    ]
+    save(store, run(eval_ids=list(replies)), attempts)
+    write(store, tmp_path / "site")
+    tab.goto((tmp_path / "site/runs/r1/baseline/index.html").as_uri())
+    for words, found in (("toaster kettle", ["both"]), ("kettle", ["both", "one"])):
+        tab.get_by_role("searchbox").fill(words)
+        expect(tab.locator("#grid-body th")).to_have_text(found)
 
 
 def test_an_empty_store_exports_its_empty_states(store, tmp_path):

@@ -56,7 +56,7 @@ def assets(attempts: Iterable[AttemptResult]) -> Iterator[Asset]:
                 files += map(attachments.attached, check.judgement.material.files)
         for file in files:
             path = paths.eval_folder(result, result.eval_id) + file.file
-            yield Asset(path, file.content, file.media_type)
+            yield Asset(path, [file.content], file.media_type)
 
 
 def _checked_before(result: AttemptResult, turn: int) -> bool:

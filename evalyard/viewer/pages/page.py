@@ -1,5 +1,6 @@
 """What is found at a path: a screen's content in no language yet, a file, or another address."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 
@@ -13,7 +14,7 @@ class Asset(NamedTuple):
     """A file that is the same in every language."""
 
     path: str
-    content: bytes
+    chunks: Iterable[bytes]
     media_type: str
 
 

@@ -139,13 +139,19 @@
       document.head.append(script);
     });
 
+  const wordsByEval = (found) => {
+    const texts = new Map();
+    for (const [slug, words] of found?.words ?? []) texts.set(slug, `${texts.get(slug) ?? ""} ${words}`);
+    return texts;
+  };
+
   const searchTranscripts = async () => {
     const [words, before] = [wordsAsked(), grid];
     const wanted = new URLSearchParams(words.map((word) => ["word", word]));
     const answers = await Promise.all(grid.runs.map((run) => loaded(`${run.words}?${wanted}`)));
     if (grid !== before || words.join(" ") !== wordsAsked().join(" ")) return;
     const whole = answers.every((found) => found?.whole);
-    searched = { asked: words.join(" "), whole, runs: answers.map((found) => new Map(found?.words)) };
+    searched = { asked: words.join(" "), whole, runs: answers.map(wordsByEval) };
     find("unsearched").hidden = answers.every(Boolean);
     draw();
   };
