@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from evalyard.model.errors import UsageError
+from evalyard.results.store.engine import one_thread
 from evalyard.viewer import search
 from evalyard.viewer.catalog import Catalog
 from evalyard.viewer.pages import attempt, compare, evals, experiment, overview, ranking, run
@@ -24,7 +25,7 @@ def export(catalog: Catalog, renderer: Renderer, folder: Path) -> None:
     try:
         earlier = _earlier_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f"{MANIFEST}-", dir=folder) as draft:
+        with one_thread(), tempfile.TemporaryDirectory(prefix=f"{MANIFEST}-", dir=folder) as draft:
             _write(catalog, renderer, Path(draft))
             _publish(Path(draft), folder, earlier)
     except OSError as error:
