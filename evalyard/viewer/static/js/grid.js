@@ -109,7 +109,9 @@
     const rows = candidates.filter((at) => hasVerdict(at, show));
     const pages = Math.ceil(rows.length / PAGE);
     const page = Math.max(1, Math.min(parseInt(query().get("page")) || 1, pages));
+    const focused = document.activeElement;
     find("body").replaceChildren(...rows.slice((page - 1) * PAGE, page * PAGE).map(rowOf));
+    if (!focused.isConnected) [...find("body").querySelectorAll("a")].find((link) => link.isEqualNode(focused))?.focus({ preventScroll: true });
     find("body").ariaBusy = isUnsearched();
     find("none").hidden = rows.length > 0 || isUnsearched();
     find("pager").hidden = pages < 2;
@@ -207,6 +209,9 @@
     restore();
   });
   document.addEventListener("refreshed", load);
+  // The search box can be typed in before this script arrives.
+  const typedEarly = find("search").value;
   load();
-  if (location.search && !location.hash && performance.getEntriesByType("navigation")[0]?.type === "navigate") reveal();
+  if (typedEarly) change(set("q", (find("search").value = typedEarly)), true);
+  else if (location.search && !location.hash && performance.getEntriesByType("navigation")[0]?.type === "navigate") reveal();
 }

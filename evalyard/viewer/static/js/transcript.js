@@ -60,6 +60,8 @@
   document.addEventListener("input", ({ target }) => target.matches("#find") && ask(target.value));
   document.addEventListener("refreshed", restore);
   addEventListener("hashchange", openTarget);
+  // The search box can be typed in before this script arrives.
+  if (control("find")?.value) ask(control("find").value);
   restore();
   openTarget();
 }
