@@ -16,7 +16,8 @@ QUIET = [
 @contextmanager
 def chromium():
     """Holds the thread's event loop while it is open, so no async test can run meanwhile."""
-    program = shutil.which("chromium")
+    # The headless shell is the same engine, and takes half the CPU time.
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     if not program:
         pytest.skip("chromium is not installed")
     expect.set_options(timeout=PATIENCE_MS)
