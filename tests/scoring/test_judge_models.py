@@ -9,6 +9,7 @@ from evalyard import Usage
 from evalyard.expect import from_autoevals
 from evalyard.gateway.cost import Prices
 from evalyard.model.settings import JudgeSettings
+from evalyard.scoring.judge_ways import request_in
 from evalyard.scoring.judges import Judges
 from evalyard.testing import HttpError, ModelReply, ToolUse
 from tests.scoring.harness import attempt
@@ -85,6 +86,11 @@ async def test_a_forced_call_that_was_made_by_chance_is_not_relied_on(serve):
 
 async def test_the_real_small_model_gives_ten_grades_of_ten_with_no_key(small_model, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    # Sampled, so small a model sometimes rambles to the server's token limit and gives no grade.
+    monkeypatch.setattr(
+        "evalyard.scoring.judge_client.request_in",
+        lambda way, asked: request_in(way, asked | {"temperature": 0}),
+    )
 
     async def test(t):
         await t.send("Say hello.")
