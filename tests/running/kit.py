@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 from playwright.sync_api import expect
 
-from tests.browser import chromium
+from tests.browser import PATIENCE_MS, chromium
 from tests.support import EVALYARD, wait_for
 
 THOROUGH = bool(os.environ.get("EVALYARD_TEST_THOROUGH"))
@@ -140,6 +140,7 @@ def last_run(project):
 def read_a_failure(flow_run_url, password=None):
     """Finds the failure of `FAILING` in Prefect's UI, and gives the command that is shown there."""
     with chromium() as browser, browser.new_page() as page:
+        page.set_default_timeout(PATIENCE_MS)
         page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda it: it.abort())
         page.goto(flow_run_url)
         if password:
